@@ -1,0 +1,46 @@
+"""Multi-target active domain adaptation: one classifier for many domains, and the few images worth labelling."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from d3gu_ext import nn
+    from d3gu_ext.clustering import kmeans
+    from d3gu_ext.ops import nearest, weighted_means
+    from d3gu_ext.runs import experiment
+    from d3gu_ext.samplers import feature_gradients, gradient_utility, select
+
+__all__ = [
+    "experiment",
+    "feature_gradients",
+    "gradient_utility",
+    "kmeans",
+    "nearest",
+    "nn",
+    "select",
+    "weighted_means",
+]
+
+# Names load on first use, so that `d3gu-run --help` loads no torch and `select` loads nothing but torch.
+_LAYER_OF = {
+    "experiment": "runs",
+    "feature_gradients": "samplers",
+    "gradient_utility": "samplers",
+    "kmeans": "clustering",
+    "nearest": "ops",
+    "select": "samplers",
+    "weighted_means": "ops",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "nn":
+        return import_module("d3gu_ext.nn")
+    if name not in _LAYER_OF:
+        raise AttributeError(f"module 'd3gu_ext' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"d3gu_ext.{_LAYER_OF[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__
