@@ -1,0 +1,1 @@
+"""Finding images and their labels, decoding them, caching the result, and augmentation."""

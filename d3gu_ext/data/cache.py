@@ -1,0 +1,108 @@
+"""Work done once per image, kept between runs under the hash of the image's content."""
+
+import math
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+from filelock import FileLock, Timeout
+from numpy.typing import DTypeLike
+
+from d3gu_ext.data.decode import decode, in_batches
+from d3gu_ext.data.errors import InputError, count
+from d3gu_ext.data.progress import Progress
+
+_HASH_BYTES = 32
+_BATCH = 32
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("D3GU_CACHE") or platformdirs.user_cache_path("d3gu_ext")).expanduser()
+
+
+class RowCache:
+    """One array of a fixed shape per image, computed by `convert` from batches of pixels [B, size, size, 3].
+
+    The arrays lie end to end in one file that only grows, and their hashes in another. A row is on disk before
+    its hash is, so a process killed at any moment leaves all its finished batches and nothing half written.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        size: int,
+        shape: tuple[int, ...],
+        dtype: DTypeLike,
+        convert: Callable[[np.ndarray], np.ndarray],
+    ) -> None:
+        self.folder = cache_folder() / name
+        self._size, self._shape, self._dtype, self._convert = size, shape, np.dtype(dtype), convert
+        self._row_bytes = math.prod(shape) * self._dtype.itemsize
+        self._rows_file, self._hashes_file = self.folder / "rows.bin", self.folder / "hashes.bin"
+
+    def positions(self) -> dict[bytes, int]:
+        """The row of every image that is in the cache."""
+        rows = self._complete_rows()
+        hashes = self._hashes_file.read_bytes() if rows else b""
+        return {hashes[row * _HASH_BYTES : (row + 1) * _HASH_BYTES]: row for row in range(rows)}
+
+    def check_space(self, hashes: Sequence[bytes]) -> None:
+        needed = len(set(hashes) - self.positions().keys()) * self._row_bytes
+        free = shutil.disk_usage(next(path for path in self.folder.absolute().parents if path.exists())).free
+        if needed > free:
+            raise InputError(
+                f"the cache in {cache_folder()} needs {needed / 1e9:,.2f} GB more, and its disk has "
+                f"{free / 1e9:,.2f} GB free. Make room, or set D3GU_CACHE to a folder on another disk."
+            )
+
+    def load(
+        self, paths: Sequence[Path], hashes: Sequence[bytes], progress: Progress, activity: str
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """All cached rows, memory-mapped, and the position among them of each image. Computes those it lacks."""
+        if self.positions().keys() >= set(hashes):
+            progress.say(f"{activity}: nothing to do, all images are in the cache.")
+        else:
+            with self._lock(progress):
+                self._add(dict(zip(hashes, paths, strict=True)), progress, activity)
+        positions = self.positions()
+        rows = np.memmap(self._rows_file, self._dtype, "r", shape=(self._complete_rows(), *self._shape))
+        return rows, np.array([positions[image] for image in hashes])
+
+    def _lock(self, progress: Progress) -> AbstractContextManager[object]:
+        """Runs that start together take turns, and the later ones find the work done."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.folder / "lock")
+        try:
+            return lock.acquire(blocking=False)
+        except Timeout:
+            progress.say("Waiting for another run, which is filling the cache.")
+            return lock.acquire()
+
+    def _add(self, path_of: dict[bytes, Path], progress: Progress, activity: str) -> None:
+        cached, complete = self.positions(), self._complete_rows()
+        new = [image for image in path_of if image not in cached]
+        progress.say(f"{activity} {count(len(new), 'new image')} into the cache at {self.folder}")
+        batches = in_batches(lambda path: decode(path, self._size), [path_of[image] for image in new], _BATCH)
+        with (
+            self._rows_file.open("ab") as rows,
+            self._hashes_file.open("ab") as hashes,
+            progress.bar(activity, len(new)) as advance,
+        ):
+            rows.truncate(complete * self._row_bytes)
+            hashes.truncate(complete * _HASH_BYTES)
+            for start, pixels in zip(range(0, len(new), _BATCH), batches, strict=True):
+                rows.write(self._convert(np.stack(pixels)).astype(self._dtype, copy=False).tobytes())
+                rows.flush()
+                os.fsync(rows.fileno())
+                hashes.write(b"".join(new[start : start + _BATCH]))
+                hashes.flush()
+                advance(len(pixels))
+
+    def _complete_rows(self) -> int:
+        if not (self._hashes_file.exists() and self._rows_file.exists()):
+            return 0
+        return min(self._hashes_file.stat().st_size // _HASH_BYTES, self._rows_file.stat().st_size // self._row_bytes)

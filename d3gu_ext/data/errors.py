@@ -1,0 +1,21 @@
+"""The errors that the user can put right, and help with wording them."""
+
+from collections.abc import Sequence
+
+
+class InputError(ValueError):
+    """Data, settings or a run folder that cannot be used. The message names the cause."""
+
+
+class DivergenceError(RuntimeError):
+    """Training has produced NaN or infinity."""
+
+
+def some(names: Sequence[str], limit: int = 10) -> str:
+    """The first few names, for a message of one line."""
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

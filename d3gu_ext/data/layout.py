@@ -1,0 +1,49 @@
+"""What the two layouts of a data folder, class folders and list files, have in common."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+IMAGE_SUFFIXES = ("jpg", "jpeg", "jfif", "png", "bmp", "gif", "tif", "tiff", "webp", "avif", "ppm", "pgm")
+_SYSTEM_NAMES = ("__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini")
+
+Labels = dict[str, str]  # an image's name, which is its path from the data folder, to the name of its class
+
+
+@dataclass(frozen=True)
+class Split:
+    """One domain's images. With no `test` set of its own, it is tested on `train`."""
+
+    train: Labels
+    test: Labels | None = None
+
+
+@dataclass
+class Reading:
+    """The domains that were asked for, as one layout gives them."""
+
+    domains: dict[str, Split] = field(default_factory=dict)
+    classes: list[str] = field(default_factory=list)  # in the order of their indices
+    notes: list[str] = field(default_factory=list)  # what was left out, for the user
+
+    def labels_in_use(self) -> set[str]:
+        sets = [labels for split in self.domains.values() for labels in (split.train, split.test or {})]
+        return {label for labels in sets for label in labels.values()}
+
+
+def visible(folder: Path) -> list[Path]:
+    """The folder's entries in order, without what systems, notebooks and archivers leave behind."""
+    entries = sorted(folder.iterdir(), key=lambda entry: entry.name)
+    return [entry for entry in entries if not entry.name.startswith(".") and entry.name.lower() not in _SYSTEM_NAMES]
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [entry for entry in visible(folder) if entry.is_dir()]
+
+
+def files_below(folder: Path) -> Iterator[Path]:
+    for entry in visible(folder):
+        if not entry.is_dir():
+            yield entry
+        elif not (entry.is_symlink() and folder.resolve().is_relative_to(entry.resolve())):  # a link in a circle
+            yield from files_below(entry)
