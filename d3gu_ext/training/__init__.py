@@ -1,0 +1,1 @@
+"""Settings and recipes, the model, its objective and the trainer."""

@@ -1,0 +1,54 @@
+"""Where the work runs, in what precision, and with which random numbers."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+import torch
+
+from d3gu_ext.data.errors import InputError
+
+
+def find_device(name: str) -> torch.device:
+    """The device called `name`; for "auto", the best there is."""
+    accelerators = [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
+    if torch.backends.mps.is_available():
+        accelerators.append("mps")
+    available = [*accelerators, "cpu"]
+    if name in ("auto", "cuda") and torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    if name != "auto" and name not in available:
+        raise InputError(f"device {name!r} is not available; this machine has {', '.join(available)}")
+    return torch.device(available[0] if name == "auto" else name)
+
+
+def uses_bf16(precision: str, device: torch.device) -> bool:
+    """Left to itself, it is used on the cards that compute in it: Ampere and later."""
+    if precision == "auto":
+        return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+    return precision == "bf16"
+
+
+def mixed_precision(bf16: bool, device: torch.device) -> AbstractContextManager[object]:
+    return torch.autocast(device.type, torch.bfloat16) if bf16 else nullcontext()
+
+
+def derive_seed(*key: int | str) -> int:
+    """A seed of 32 bits for one purpose, unrelated to that of any other key."""
+    return int.from_bytes(hashlib.sha256(repr(key).encode()).digest()[:4])
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """Seeds torch's generators for the CPU and `device`, and gives the caller's state back afterwards.
+
+    Dropout and weight initialisation take no generator of their own. `torch.manual_seed` would reseed every GPU.
+    """
+    device = device or torch.device("cpu")
+    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(seed)
+        elif device.type == "mps":
+            torch.mps.manual_seed(seed)
+        yield

@@ -1,0 +1,75 @@
+"""A model together with its inputs. Here alone does it matter whether the backbone is frozen."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from d3gu_ext.data.dataset import Dataset
+from d3gu_ext.data.errors import DivergenceError
+from d3gu_ext.data.progress import Progress
+from d3gu_ext.training.backbones import Backbone
+from d3gu_ext.training.devices import derive_seed, mixed_precision, seeded, uses_bf16
+from d3gu_ext.training.inputs import Features, Images, Inputs, feature_cache, pixel_cache
+from d3gu_ext.training.model import Model, Standardise
+from d3gu_ext.training.settings import Settings
+
+
+@dataclass(frozen=True)
+class Learner:
+    model: Model
+    inputs: Inputs
+    device: torch.device
+    bf16: bool
+
+    @torch.no_grad()
+    def features(self, rows: np.ndarray, batch_size: int, progress: Progress) -> Tensor:
+        """The features [len(rows), bottleneck] in eval mode, under the test transform."""
+        self.model.eval()
+        features = torch.empty(len(rows), self.model.bottleneck.out_features, device=self.device)
+        with progress.bar("Predicting", len(rows)) as advance:
+            for start in range(0, len(rows), batch_size):
+                inputs = self.inputs.for_testing(rows[start : start + batch_size])
+                with mixed_precision(self.bf16, self.device):
+                    features[start : start + batch_size] = self.model(inputs)
+                advance(len(inputs))
+        require_finite([features], "the features")
+        return features
+
+    def weights(self) -> dict[str, Tensor]:
+        """The model's state, provided that it is worth saving."""
+        require_finite(self.model.parameters(), "the weights")
+        return self.model.state_dict()
+
+
+class LearnerFactory:
+    """Knows which cache a recipe needs, so that the caller can look into it before `build` does the long work."""
+
+    def __init__(self, backbone: Backbone, settings: Settings, device: torch.device) -> None:
+        self._backbone, self._settings, self._device = backbone, settings, device
+        self._frozen, self._bf16 = settings.recipe == "frozen", uses_bf16(settings.precision, device)
+        self.cache = feature_cache(backbone, device, self._bf16) if self._frozen else pixel_cache(backbone.views)
+
+    def build(self, dataset: Dataset, hashes: Sequence[bytes], progress: Progress) -> Learner:
+        """An untrained model, and the inputs for every row of `dataset`."""
+        backbone, settings, device = self._backbone, self._settings, self._device
+        rows, positions = self.cache.load(dataset.paths(), hashes, progress, "Encoding" if self._frozen else "Decoding")
+        inputs: Inputs
+        trunk: nn.Module
+        if self._frozen:
+            features = rows[positions]
+            trunk = Standardise(features[[sample.train for sample in dataset.samples]])
+            inputs = Features(torch.from_numpy(features).to(device))
+        else:
+            trunk = backbone.module
+            inputs = Images(rows, positions, backbone.views, settings.min_crop_area, settings.flip, device)
+        with seeded(derive_seed(settings.seed, "heads")):
+            model = Model(trunk, backbone.dim, len(dataset.classes), len(dataset.targets), settings)
+        return Learner(model.to(device), inputs, device, bf16=self._bf16 and not self._frozen)
+
+
+def require_finite(tensors: Iterable[Tensor], what: str) -> None:
+    if not all(tensor.isfinite().all() for tensor in tensors):
+        raise DivergenceError(f"{what} became NaN or infinite")

@@ -1,0 +1,82 @@
+"""The three recipes: values for the settings that the user left open, given the data."""
+
+import re
+from dataclasses import dataclass, field
+
+from d3gu_ext.data.dataset import SOURCE, Dataset
+from d3gu_ext.training.settings import Settings
+
+_RESNET = "resnet50.tv_in1k"  # torchvision's first ImageNet weights, which the paper used
+_FIXED: dict[str, dict[str, object]] = {
+    "frozen": {},
+    "finetune": {"backbone": _RESNET, "pretrain_lr": 0.005, "stage_lr": 0.002},
+    "paper": {"backbone": _RESNET, "pretrain_lr": 0.001, "stage_lr": 0.0003, "precision": "fp32"},
+}
+_FEWEST_STEPS = {"frozen": (400, 120), "finetune": (1000, 400)}  # in pretraining and in a stage
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """The settings of the official D³GU code for one data set."""
+
+    name: str
+    classes: int
+    epochs: dict[str, tuple[int, int]]  # by source domain: in pretraining and in a stage
+    settings: dict[str, object] = field(default_factory=dict)
+
+
+OFFICE_31 = Benchmark("Office-31", 31, {"amazon": (200, 100), "dslr": (672, 336), "webcam": (432, 216)})
+OFFICE_HOME = Benchmark(
+    "OfficeHome",
+    65,
+    {"art": (200, 100), "clipart": (120, 60), "product": (120, 60), "real": (120, 60)},
+    {"target_batch": 24, "budget": 100},
+)
+OFFICE_HOME_PAIR = Benchmark(
+    "OfficeHome with one target",
+    65,
+    {"art": (120, 60), "clipart": (60, 30), "product": (60, 30), "real": (60, 30)},
+    {"source_batch": 32, "loss": "binary", "budget": 100},
+)
+DOMAIN_NET = Benchmark(
+    "DomainNet",
+    345,
+    dict.fromkeys(("clipart", "infograph", "painting", "sketch"), (64, 24)) | {"quickdraw": (24, 12), "real": (64, 12)},
+    {"bottleneck": 512, "hidden": 1024, "alpha": 0.05, "source_batch": 48, "target_batch": 8, "budget": 2500},
+)
+
+
+def recognise(dataset: Dataset) -> Benchmark | None:
+    """The benchmark that has this data's domains and number of classes."""
+    office_home = OFFICE_HOME_PAIR if len(dataset.targets) == 1 else OFFICE_HOME
+    for benchmark in (OFFICE_31, office_home, DOMAIN_NET):
+        if benchmark.classes == len(dataset.classes) and benchmark.epochs.keys() >= set(map(_plain, dataset.domains)):
+            return benchmark
+    return None
+
+
+def with_recipe(settings: Settings, dataset: Dataset) -> Settings:
+    """`settings`, with the recipe's value for all that the user did not give."""
+    benchmark = recognise(dataset) if settings.recipe == "paper" else None
+    settings = _filled(settings, _FIXED[settings.recipe] | (benchmark.settings if benchmark else {}))
+    epoch = max(1, len(dataset.train_rows(SOURCE)) // settings.source_batch)
+    if benchmark:
+        pretrain, stage = (epochs * epoch for epochs in benchmark.epochs[_plain(dataset.domains[SOURCE])])
+    elif settings.recipe == "paper":  # OfficeHome's epochs, kept within the lengths of Office-31's and DomainNet's runs
+        pretrain = min(max(120 * epoch, 5_000), 60_000)
+        stage = pretrain // 2
+    else:
+        pretrain, stage = _FEWEST_STEPS[settings.recipe]
+        pass_over_new_labels = settings.budget // (settings.labelled_batch * len(dataset.targets))
+        pretrain, stage = max(pretrain, 8 * epoch), max(stage, 2 * epoch, 20 * pass_over_new_labels)
+    return _filled(settings, {"pretrain_steps": pretrain, "stage_steps": stage, "targets": dataset.domains[1:]})
+
+
+def _filled(settings: Settings, values: dict[str, object]) -> Settings:
+    given = {name for name in settings.model_fields_set if getattr(settings, name) is not None}
+    return settings.model_copy(update={name: value for name, value in values.items() if name not in given})
+
+
+def _plain(domain: str) -> str:
+    """OfficeHome's last domain goes by Real, Real World, Real_World and RealWorld."""
+    return re.sub(r"[ _-]?world$", "", domain.lower())

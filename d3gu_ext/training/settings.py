@@ -1,0 +1,114 @@
+"""Everything that decides what a run does. This module loads no torch."""
+
+import difflib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+)
+
+from d3gu_ext.data.errors import InputError
+from d3gu_ext.data.text import read_text
+
+
+class Settings(BaseModel):
+    """The defaults are those of the `frozen` recipe on small data; `with_recipe` replaces the ones not given."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, str_strip_whitespace=True
+    )
+
+    source: str
+    targets: list[str] | None = None
+    skip_broken: bool = False
+    recipe: Literal["frozen", "finetune", "paper"] = "frozen"
+    seed: NonNegativeInt = 0
+
+    sampler: str = "gu-kmeans"
+    budget: PositiveInt = 30
+    stages: NonNegativeInt = 4
+    beta: NonNegativeFloat = 4.0
+    n_init: PositiveInt = 1
+    subsample: PositiveInt | None = None
+
+    backbone: str = "vit_small_patch14_dinov2.lvd142m"
+    image_size: Annotated[int, Field(ge=8)] = 224
+    bottleneck: PositiveInt = 256
+    hidden: PositiveInt = 512
+    loss: Literal["decomposed", "all-way", "binary", "none"] = "decomposed"
+    alpha: NonNegativeFloat = 1.0
+
+    source_batch: PositiveInt = 64
+    target_batch: PositiveInt = 32
+    labelled_batch: PositiveInt = 8
+    pretrain_steps: PositiveInt = 400
+    pretrain_lr: PositiveFloat = 0.01
+    stage_steps: PositiveInt = 120
+    stage_lr: PositiveFloat = 0.005
+    backbone_lr_scale: NonNegativeFloat = 0.1
+    min_crop_area: Annotated[float, Field(gt=0, le=1)] = 0.08
+    flip: bool = True
+
+    device: str = "auto"
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    checkpoint_minutes: NonNegativeFloat = 3.0
+
+    @field_validator("targets", mode="before")
+    @classmethod
+    def _split_at_commas(cls, targets: object) -> object:
+        return [name for name in str(targets).split(",") if name.strip()] if isinstance(targets, str | int) else targets
+
+    @field_validator("backbone", mode="before")
+    @classmethod
+    def _path_as_text(cls, backbone: object) -> object:
+        return str(backbone) if isinstance(backbone, Path) else backbone
+
+
+def parse_settings(given: Mapping[str, object], config: Path | None = None) -> Settings:
+    """The settings of the YAML file `config`, overridden by those `given`."""
+    from_file = _read_config(config) if config else {}
+    try:
+        return Settings.model_validate({**from_file, **given})
+    except ValidationError as error:
+        problems = [
+            _explain(problem) + (f" (in {config})" if problem["loc"][0] in from_file.keys() - given.keys() else "")
+            for problem in error.errors()
+        ]
+        raise InputError("; ".join(problems)) from None
+
+
+def _read_config(path: Path) -> dict[str, object]:
+    text = read_text(path)
+    try:
+        content, tree = yaml.safe_load(text), yaml.compose(text, yaml.SafeLoader)
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if content is None:
+        return {}
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold lines of `setting: value`")
+    keys = [str(key.value).replace("-", "_") for key, _ in tree.value]
+    if repeated := [key for key in keys if keys.count(key) > 1]:  # PyYAML would keep the last without a word
+        raise InputError(f"{path} sets {repeated[0]} more than once")
+    return {str(key).replace("-", "_"): value for key, value in content.items()}
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    name = str(problem["loc"][0])
+    if problem["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(name.lower(), Settings.model_fields, n=1)
+        return f"unknown setting {name!r}" + (f", perhaps {close[0]}" if close else "")
+    if problem["type"] == "missing":
+        return f"--{name} is required"
+    return f"{name}{problem['msg'].removeprefix('Input')}, got {problem['input']!r}"
