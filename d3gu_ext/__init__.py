@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from d3gu_ext import nn
-    from d3gu_ext.clustering import kmeans
-    from d3gu_ext.ops import nearest, weighted_means
+    from d3gu_ext.clustering import kmeans, nearest, weighted_means
     from d3gu_ext.runs import experiment
     from d3gu_ext.samplers import feature_gradients, gradient_utility, select
 
@@ -27,9 +26,9 @@ _LAYER_OF = {
     "feature_gradients": "samplers",
     "gradient_utility": "samplers",
     "kmeans": "clustering",
-    "nearest": "ops",
+    "nearest": "clustering",
     "select": "samplers",
-    "weighted_means": "ops",
+    "weighted_means": "clustering",
 }
 
 

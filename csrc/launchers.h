@@ -1,0 +1,85 @@
+// Everything that Python can launch. Python has checked the arguments and allocated outputs and scratch: a launcher
+// neither allocates nor waits for the GPU. All matrices are contiguous and row-major, and none is empty.
+#pragma once
+
+#include <cstdint>
+
+namespace d3gu {
+
+constexpr int kTileRows = 128;  // rows that a block of either main loop owns
+constexpr int kStrip = 64;      // operands' depth and layers' width are multiples of this
+constexpr int kWidest = 256;    // spans and per-column vectors are multiples of this, the widest tile
+
+using Half = uint16_t;  // the bits of an fp16 number
+
+// Where and how to launch.
+struct Queue {
+  int device;
+  void* stream;
+  int multiprocessors;
+  bool hopper;  // which main loop
+};
+
+// The caller's own rows.
+struct Values {
+  const void* data;
+  bool is_half;  // else fp32
+  int rows, dim;
+};
+
+// a [rows, depth] times the transpose of b [cols, depth]. A block takes `span` columns, so that a product with few
+// rows still fills the card; each run of `span` columns is a split.
+struct Product {
+  const Half *a, *b;
+  int rows, cols, depth, span;
+};
+
+// A rounded squared distance may be off by per_norm * (the row's squared norm) + floor, besides a small relative error.
+// It is trusted from `trust` times that upwards.
+struct Noise {
+  float per_norm, floor, trust;
+};
+
+// Throws unless this build has code that the card and its driver can run.
+void probe(Queue queue);
+
+// pack.cu
+void pack(Queue queue, Values values, const float* centre, const float* scale, int depth, Half* operand, float* norms);
+void pack_ranged(Queue queue, Values values, const float* centre, int depth, Half* operand, float* ranges);
+
+// nearest.cu. `leaders` is scratch of 16 bytes for each row and split.
+void nearest(Queue queue, Product product, Values rows, Values centres, const float* row_norms,
+             const float* centre_norms, const float* scale, Noise noise, void* leaders, int64_t* index,
+             float* distance);
+
+// distances.cu
+void distances(Queue queue, Values rows, Values centres, const int64_t* index, const float* scale, float* distance);
+
+// gains.cu
+void gains(Queue queue, Product product, const float* candidate_norms, const float* limits, const float* weights,
+           float* gain_by_split);
+
+// weighted_means.cu. The scratch holds rows / piece_rows + clusters pieces of dim + 1 numbers.
+void weighted_means(Queue queue, Values values, const float* weights, const int64_t* order, const int64_t* offsets,
+                    int clusters, int piece_rows, double* pieces, float* means, float* totals);
+
+// layers.cu. A layer's rows come with ranges [rows, 2] and its weights with a norm; layers.cuh defines both.
+void linear(Queue queue, Product product, const float* ranges, const float* norm, const float* bias, float* out);
+void linear_relu(Queue queue, Product product, const float* ranges, const float* norm, const float* bias,
+                 const float* largest_bias, Half* out, float* out_ranges, uint16_t* gates);
+void linear_gated(Queue queue, Product product, const float* ranges, const float* norm, const uint16_t* gates,
+                  Half* out, float* out_ranges);
+
+// residuals.cu. Logits and residuals are [rows, width], of which `count` columns are in use.
+void class_residual(Queue queue, const float* logits, int count, int width, Values features, const float* ranges,
+                    const float* norm, const float* weight, const float* bias, Half* residual, float* residual_ranges,
+                    float* magnitude, int64_t* label);
+void domain_residual(Queue queue, const float* logits, int rows, int count, int width, int first_count, float alpha,
+                     Half* residual, float* residual_ranges, float* magnitude);
+
+// gradient_utility.cu
+void gradient_utility(Queue queue, Product product, const float* domain_magnitude, const Half* class_gradient,
+                      const float* class_ranges, const float* class_magnitude, float* score, float* class_norm,
+                      float* cosine);
+
+}  // namespace d3gu

@@ -1,0 +1,89 @@
+"""Launching the compiled kernels, which see only addresses and sizes."""
+
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, Literal, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+# These three are explained in csrc/launchers.h.
+TILE_ROWS = 128
+STRIP = 64
+WIDEST = 256
+
+MainLoop = Literal["hopper", "portable"]
+
+
+class Values(NamedTuple):
+    """The caller's own rows [N, D], in fp16 or fp32."""
+
+    rows: Tensor
+
+
+class Product(NamedTuple):
+    """`a` [rows, depth] times the transpose of `b` [cols, depth], both fp16. A block takes `span` columns."""
+
+    a: Tensor
+    b: Tensor
+    span: int
+
+    @property
+    def splits(self) -> int:
+        return ceil_div(len(self.b), self.span)
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """The compiled module, bound to one device and one main loop."""
+
+    module: ModuleType
+    device: torch.device
+    main_loop: MainLoop
+    multiprocessors: int
+
+    def launch(self, name: str, *arguments: Any) -> None:
+        """Queue the launcher `name` of csrc/launchers.h on the device's current stream."""
+        with torch.cuda.device(self.device):
+            self.launch_on(torch.cuda.current_stream().cuda_stream, name, *arguments)
+
+    def launch_on(self, stream: int, name: str, *arguments: Any) -> None:
+        queue = self.module.Queue(self.device.index or 0, stream, self.multiprocessors, self.main_loop == "hopper")
+        getattr(self.module, name)(queue, *map(self._lower, arguments))
+
+    def spread(self, a: Tensor, b: Tensor) -> Product:
+        """The product, with its columns split if its rows alone would not give every multiprocessor a few tasks."""
+        splits = ceil_div(4 * self.multiprocessors, ceil_div(len(a), TILE_ROWS))
+        return Product(a, b, round_up(ceil_div(len(b), splits), WIDEST))
+
+    def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        return torch.empty(shape, dtype=dtype, device=self.device)
+
+    def _lower(self, argument: Any) -> Any:
+        match argument:
+            case Tensor():
+                if argument.device != self.device or not argument.is_contiguous():
+                    raise ValueError(f"the kernels take contiguous tensors on {self.device}")
+                return argument.data_ptr()
+            case Values(rows):
+                return self.module.Values(self._lower(rows), rows.dtype == torch.float16, *rows.shape)
+            case Product(a, b, span):
+                return self.module.Product(self._lower(a), self._lower(b), len(a), *b.shape, span)
+            case None:
+                return 0
+            case _:
+                return argument
+
+
+def per_column(vector: Tensor, fill: float = 0.0) -> Tensor:
+    """An aligned copy of `vector` that is long enough for an overhanging tile to read."""
+    return F.pad(vector, (0, -len(vector) % WIDEST), value=fill)
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def round_up(count: int, size: int) -> int:
+    return ceil_div(count, size) * size

@@ -1,0 +1,145 @@
+"""The CUDA form of both heads: a chain of products, each with its layer's work as the epilogue.
+
+csrc/layers.cuh explains how rows and weights are kept within fp16.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from d3gu_ext.ops.heads import Heads, Layer
+from d3gu_ext.ops.kernels import STRIP, TILE_ROWS, WIDEST, Kernels, Product, Values, per_column, round_up
+from d3gu_ext.ops.residuals import Scaled, Utility
+
+_FULL_SCALE = 16384
+_SCRATCH_BYTES = 2**28
+
+
+class _Rows(NamedTuple):
+    operand: Tensor  # [N, padded width] fp16
+    ranges: Tensor  # [N, 2]
+
+
+class _Matrix(NamedTuple):
+    operand: Tensor  # [padded outputs, padded inputs] fp16, with its rows interleaved
+    norm: Tensor
+
+    @classmethod
+    def of(cls, weight: Tensor) -> "_Matrix":
+        norm = torch.linalg.vector_norm(weight, 1, dim=1).max().clamp_min(1e-30)
+        padded = F.pad(weight * (_FULL_SCALE / norm), (0, -weight.shape[1] % STRIP, 0, -len(weight) % STRIP))
+        interleaved = padded.unflatten(0, (-1, 4, 4, 2)).transpose(1, 2)
+        return cls(interleaved.to(torch.float16, memory_format=torch.contiguous_format).flatten(0, 3), norm)
+
+    def times(self, rows: _Rows) -> Product:
+        return Product(rows.operand, self.operand, round_up(len(self.operand), WIDEST))
+
+
+class _FusedLayer(NamedTuple):
+    forwards: _Matrix
+    backwards: _Matrix
+    bias: Tensor
+    largest_bias: Tensor
+
+    @classmethod
+    def of(cls, layer: Layer) -> "_FusedLayer":
+        return cls(_Matrix.of(layer.weight), _Matrix.of(layer.weight.T), per_column(layer.bias), layer.bias.max())
+
+
+class _Backward(NamedTuple):
+    """A head's backward pass, but for its last product."""
+
+    rows: _Rows
+    last: _Matrix
+    magnitude: Tensor  # [N]
+
+
+class FusedHeads:
+    def __init__(self, kernels: Kernels, heads: Heads, centre: Tensor) -> None:
+        self._kernels, self._heads, self._centre = kernels, heads, centre
+        centred = heads.centred(centre)
+        self._classifier = _FusedLayer.of(centred.classifier)
+        self._discriminator = [_FusedLayer.of(layer) for layer in centred.discriminator]
+
+    def chunks(self, rows: int) -> Iterator[slice]:
+        """Runs of rows with bounded scratch, in whole waves of tiles if one fits, so that no launch ends half idle."""
+        fits = max(TILE_ROWS, _SCRATCH_BYTES // (7 * round_up(self._heads.width, STRIP)))  # bytes alive at once
+        wave = TILE_ROWS * self._kernels.multiprocessors
+        size = fits // wave * wave or fits
+        return (slice(start, start + size) for start in range(0, rows, size))
+
+    def write_utility(self, features: Tensor, out: Utility) -> None:
+        rows = self._pack(features)
+        to_source = self._towards_source(rows)
+        to_class = self._towards_class(rows, features, out.pseudo_label)
+        g_cls = self._linear_gated(to_class.rows, to_class.last, None)
+        product = to_source.last.times(to_source.rows)
+        self._kernels.launch("gradient_utility", product, to_source.magnitude, *g_cls, to_class.magnitude, *out[:3])
+
+    def gradients(self, features: Tensor) -> Iterator[Scaled]:
+        """g_cls, then g_da."""
+        rows, dim = self._pack(features), features.shape[1]
+        labels = self._kernels.empty(len(features), dtype=torch.int64)
+        no_bias = per_column(torch.zeros_like(self._centre))
+        for backward in (self._towards_class(rows, features, labels), self._towards_source(rows)):
+            yield Scaled(self._linear(backward.rows, backward.last, no_bias)[:, :dim], backward.magnitude)
+
+    def _towards_class(self, rows: _Rows, features: Tensor, labels: Tensor) -> _Backward:
+        layer, given = self._classifier, self._heads.classifier
+        logits = self._linear(rows, layer.forwards, layer.bias)
+        residual, magnitude = self._empty_rows(*logits.shape), self._kernels.empty(len(logits))
+        self._kernels.launch(
+            "class_residual",
+            *(logits, len(given.bias), logits.shape[1]),
+            *(Values(features), rows.ranges, layer.forwards.norm, *given),
+            *(*residual, magnitude, labels),
+        )
+        return _Backward(residual, layer.backwards, magnitude)
+
+    def _towards_source(self, rows: _Rows) -> _Backward:
+        layers, gates = self._discriminator, []
+        for layer in layers[:-1]:
+            rows, opened = self._linear_relu(rows, layer)
+            gates.append(opened)
+        logits = self._linear(rows, layers[-1].forwards, layers[-1].bias)
+
+        count, alpha = len(self._heads.discriminator[-1].bias), self._heads.alpha
+        softmaxes = (count, 0.0) if alpha is None else (2, alpha)
+        rows, magnitude = self._empty_rows(*logits.shape), self._kernels.empty(len(logits))
+        self._kernels.launch(
+            "domain_residual", logits, len(logits), count, logits.shape[1], *softmaxes, *rows, magnitude
+        )
+
+        for layer in reversed(layers[1:]):
+            rows = self._linear_gated(rows, layer.backwards, gates.pop())
+        return _Backward(rows, layers[0].backwards, magnitude)
+
+    def _pack(self, features: Tensor) -> _Rows:
+        depth = round_up(features.shape[1], STRIP)
+        rows = self._empty_rows(len(features), depth)
+        self._kernels.launch("pack_ranged", Values(features), self._centre, depth, *rows)
+        return rows
+
+    def _linear(self, rows: _Rows, matrix: _Matrix, bias: Tensor) -> Tensor:
+        out = self._kernels.empty(len(rows.operand), len(matrix.operand))
+        self._kernels.launch("linear", matrix.times(rows), rows.ranges, matrix.norm, bias, out)
+        return out
+
+    def _linear_relu(self, rows: _Rows, layer: _FusedLayer) -> tuple[_Rows, Tensor]:
+        matrix, count, width = layer.forwards, len(rows.operand), len(layer.forwards.operand)
+        out, gates = self._empty_rows(count, width), self._kernels.empty(count, width // 16, dtype=torch.int16)
+        self._kernels.launch(
+            "linear_relu", matrix.times(rows), rows.ranges, matrix.norm, layer.bias, layer.largest_bias, *out, gates
+        )
+        return out, gates
+
+    def _linear_gated(self, rows: _Rows, matrix: _Matrix, gates: Tensor | None) -> _Rows:
+        out = self._empty_rows(len(rows.operand), len(matrix.operand))
+        self._kernels.launch("linear_gated", matrix.times(rows), rows.ranges, matrix.norm, gates, *out)
+        return out
+
+    def _empty_rows(self, count: int, width: int) -> _Rows:
+        return _Rows(self._kernels.empty(count, width, dtype=torch.float16), self._kernels.empty(count, 2))

@@ -1,0 +1,50 @@
+"""Precision, chunk sizes and random numbers, as each device needs them."""
+
+import math
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+
+def working_dtype(values: Tensor) -> torch.dtype:
+    return torch.promote_types(values.dtype, torch.float32)
+
+
+def widest_dtype(device: torch.device) -> torch.dtype:
+    return torch.float32 if device.type == "mps" else torch.float64
+
+
+def dot_error(dim: int, dtype: torch.dtype) -> float:
+    """A generous allowance for rounding in a dot product of `dim` terms, relative to the product of the norms."""
+    return torch.finfo(dtype).eps * (math.sqrt(dim) + 4)
+
+
+def typical_row(values: Tensor) -> Tensor:
+    """A point among the rows, to subtract before rounding: a median, so that an outlier cannot drag it away."""
+    sample = values[:: max(1, len(values) // 63)]
+    return sample.to(working_dtype(values)).median(0).values
+
+
+def chunks(rows: int, width: int, device: torch.device) -> Iterator[slice]:
+    """Runs of rows whose scratch of `width` numbers each stays in a CPU's cache, or keeps a GPU busy."""
+    size = max(1, (2**21 if device.type == "cpu" else 2**25) // width)
+    return (slice(start, start + size) for start in range(0, rows, size))
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Suspend the caller's autocast and TF32 settings, which would break the bounds on rounding."""
+    matmul = torch.backends.cuda.matmul if device.type == "cuda" else torch.backends.mkldnn.matmul
+    before, matmul.fp32_precision = matmul.fp32_precision, "ieee"
+    try:
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        matmul.fp32_precision = before
+
+
+def seeded(seed: int, device: torch.device) -> torch.Generator:
+    return torch.Generator(device).manual_seed(operator.index(seed))

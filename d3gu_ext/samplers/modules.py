@@ -1,0 +1,53 @@
+"""Reading the caller's own modules: as plain layers, where that is certain to be right."""
+
+from collections.abc import Iterator
+from typing import TypeGuard, TypeVar
+
+from torch import Tensor, nn
+
+from d3gu_ext.ops.arguments import check_same_device
+from d3gu_ext.ops.heads import Layer
+
+Kind = TypeVar("Kind", bound=nn.Module)
+
+
+def checked_module(name: str, module: nn.Module | None, features: Tensor) -> nn.Module:
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"{name} must be a torch.nn.Module that maps features to logits, got {module!r}")
+    parameters = [parameter.detach() for parameter in module.parameters()]
+    for parameter in parameters:
+        check_same_device(f"the {name}", parameter, "features", features)
+    if not nn.utils.get_total_norm(parameters, float("inf")).isfinite():
+        raise ValueError(f"the {name}'s parameters must be finite, but some are NaN or infinite")
+    return module
+
+
+def plain_layers(name: str, module: nn.Module, dim: int) -> list[Layer] | None:
+    """The module's Linear layers if, in eval mode, it is nothing but those with a ReLU between each two."""
+    steps = list(_steps(module))
+    linears = [step for step in steps[::2] if _is(nn.Linear, step)]
+    relus = [step for step in steps[1::2] if _is(nn.ReLU, step)]
+    if len(steps) != 2 * len(linears) - 1 or len(relus) != len(linears) - 1:
+        return None
+    layers: list[Layer] = []
+    for linear in linears:
+        weight = linear.weight.detach()
+        if weight.shape[1] != dim:
+            raise ValueError(f"layer {len(layers) + 1} of the {name} takes {weight.shape[1]} features, but gets {dim}")
+        dim = len(weight)
+        layers.append(Layer(weight, weight.new_zeros(dim) if linear.bias is None else linear.bias.detach()))
+    return layers
+
+
+def _steps(module: nn.Module) -> Iterator[nn.Module]:
+    if _is(nn.Sequential, module):
+        for child in module:
+            yield from _steps(child)
+    elif not (_is(nn.Dropout, module) or _is(nn.Identity, module)):
+        yield module
+
+
+def _is(kind: type[Kind], module: nn.Module) -> TypeGuard[Kind]:
+    """Whether the module computes just what `kind` does: a forward of its own, or a hook, could do anything."""
+    same_forward = getattr(module.forward, "__func__", None) is kind.forward
+    return isinstance(module, kind) and same_forward and not (module._forward_hooks or module._forward_pre_hooks)

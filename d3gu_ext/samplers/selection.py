@@ -1,0 +1,50 @@
+"""`select`, and the table of methods."""
+
+from torch import Tensor, nn
+
+from d3gu_ext.ops.arguments import check_not_negative, checked_count, checked_rows
+from d3gu_ext.ops.numerics import seeded
+from d3gu_ext.samplers import baselines, gu_kmeans
+from d3gu_ext.samplers.contract import Pool, Sampler, Selection
+
+SAMPLERS: dict[str, Sampler] = {
+    "gu-kmeans": gu_kmeans.gu_kmeans,
+    "gu": gu_kmeans.gu,
+    "gu-cls": gu_kmeans.gu_cls,
+    "kmeans": gu_kmeans.kmeans,
+    "random": baselines.random,
+}
+
+
+def select(
+    features: Tensor,
+    budget: int,
+    *,
+    method: str = "gu-kmeans",
+    classifier: nn.Module | None = None,
+    discriminator: nn.Module | None = None,
+    loss: str | None = None,
+    source_side: str | None = None,
+    alpha: float = 1.0,
+    beta: float = 4.0,
+    seed: int = 0,
+    n_init: int = 1,
+    subsample: int | None = None,
+) -> Selection:
+    """The `budget` different rows of `features` [N, D] that are most worth labelling.
+
+    The heads, `loss`, `source_side` and `alpha` are as for `gradient_utility`. A larger `beta` favours high scores over
+    variety. Methods that cluster keep the best of `n_init` starts, and cluster only `subsample` random rows if that is
+    given. The same seed, input and hardware give the same picks.
+    """
+    if method not in SAMPLERS:
+        raise ValueError(f"method must be one of {', '.join(SAMPLERS)}, got {method!r}")
+    features, budget = checked_rows("features", features), checked_count("budget", budget)
+    if budget > len(features):
+        raise ValueError(f"budget must be at most the size of the pool ({len(features)} rows), got {budget}")
+    check_not_negative("beta", beta)
+    n_init = checked_count("n_init", n_init)
+    subsample = None if subsample is None else checked_count("subsample", subsample, least=budget)
+    generator = seeded(seed, features.device)
+    pool = Pool(features, classifier, discriminator, loss, source_side, alpha, beta, n_init, subsample, generator)
+    return SAMPLERS[method](pool, budget)

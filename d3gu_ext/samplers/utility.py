@@ -1,0 +1,151 @@
+"""The gradient utility of D³GU, for the caller's own classifier and discriminator."""
+
+from typing import NamedTuple, cast
+
+import torch
+from torch import Tensor, nn
+
+from d3gu_ext.nn import DOMAIN_LOSSES, Discriminator, DomainLoss
+from d3gu_ext.nn.losses import check_logit_count
+from d3gu_ext.ops import library
+from d3gu_ext.ops.arguments import check_not_negative, checked_rows
+from d3gu_ext.ops.gradient_utility import Backward, gradients_by, utility_by
+from d3gu_ext.ops.heads import Layer
+from d3gu_ext.ops.residuals import Scaled, Utility, class_residual, domain_residual
+from d3gu_ext.samplers.autograd import AutogradHead
+from d3gu_ext.samplers.modules import checked_module, plain_layers
+
+_AUTOGRAD_WIDTH = 1024  # a guess at the widest layer of a module that we cannot look into
+
+
+def gradient_utility(
+    features: Tensor,
+    classifier: nn.Module | None,
+    discriminator: nn.Module | None,
+    *,
+    loss: str | None = None,
+    alpha: float = 1.0,
+    source_side: str | None = None,
+) -> Utility:
+    """φ = ‖g_cls‖ (1 + cos(g_cls, g_da)) for each row of `features` [N, D].
+
+    g_cls is minus the gradient of the cross-entropy for the predicted class, and g_da minus that of the domain loss for
+    the label "source". Both heads return logits, are scored in eval mode, and are left as they were.
+
+    `loss` is the discriminator's: "binary", "all-way" or "decomposed" (with weight `alpha`), laid out as in
+    `d3gu_ext.nn.domain_loss`. Only `d3gu_ext.nn.Discriminator` knows its own. A discriminator with one output also
+    needs `source_side`, "high" or "low". With `loss="none"` there is no discriminator, and φ is ‖g_cls‖.
+    """
+    features = checked_rows("features", features)
+    heads = _read_heads(features, classifier, discriminator, loss, alpha, source_side)
+    if isinstance(heads, _Matrices):
+        return Utility(*library.gradient_utility(features, *heads))
+    return utility_by(heads, features, max(features.shape[1], _AUTOGRAD_WIDTH))
+
+
+def feature_gradients(
+    features: Tensor,
+    classifier: nn.Module | None,
+    discriminator: nn.Module | None,
+    *,
+    loss: str | None = None,
+    alpha: float = 1.0,
+    source_side: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    """g_cls and g_da [N, D] themselves. They point downhill; see `gradient_utility` for them and the arguments."""
+    features = checked_rows("features", features)
+    heads = _read_heads(features, classifier, discriminator, loss, alpha, source_side)
+    if isinstance(heads, _Matrices):
+        return library.feature_gradients(features, *heads)
+    return gradients_by(heads, features, max(features.shape[1], _AUTOGRAD_WIDTH))
+
+
+class _Matrices(NamedTuple):
+    weights: list[Tensor]
+    biases: list[Tensor]
+    alpha: float | None
+
+
+def _read_heads(
+    features: Tensor,
+    classifier: nn.Module | None,
+    discriminator: nn.Module | None,
+    loss: str | None,
+    alpha: float,
+    source_side: str | None,
+) -> _Matrices | Backward:
+    """The heads as matrices for the fused primitives if they are plain, and otherwise as a function on autograd."""
+    classifier = checked_module("classifier", classifier, features)
+    discriminator, loss = _discriminator_and_loss(discriminator, loss, features)
+    check_not_negative("alpha", alpha)
+    second_weight = float(alpha) if loss == "decomposed" else None
+
+    class_layers = plain_layers("classifier", classifier, features.shape[1])
+    domain_layers = plain_layers("discriminator", discriminator, features.shape[1])
+    if class_layers and len(class_layers) == 1 and domain_layers:
+        *hidden, last = domain_layers
+        _check_outputs(len(class_layers[0].bias), len(last.bias), loss, source_side)
+        last = Layer(_with_both_sides(last.weight, 0, source_side), _with_both_sides(last.bias, 0, source_side))
+        weights, biases = zip(*class_layers, *hidden, last, strict=True)
+        return _Matrices(list(weights), list(biases), second_weight)
+
+    class_head = AutogradHead("classifier", classifier, features)
+    domain_head = AutogradHead("discriminator", discriminator, features)
+    _check_outputs(class_head.outputs, domain_head.outputs, loss, source_side)
+
+    def backward(rows: Tensor) -> tuple[Scaled, Scaled, Tensor]:
+        logits, to_features = class_head.forward(rows)
+        label = logits.argmax(1)
+        g_cls = to_features(class_residual(logits, label))
+        logits, to_features = domain_head.forward(rows)
+        direction, magnitude = domain_residual(_with_both_sides(logits, 1, source_side), second_weight)
+        own = {None: slice(None), "high": slice(0, 1), "low": slice(1, 2)}[source_side]
+        return g_cls, to_features(Scaled(direction[:, own], magnitude)), label
+
+    return backward
+
+
+def _discriminator_and_loss(
+    discriminator: nn.Module | None, loss: str | None, features: Tensor
+) -> tuple[nn.Module, DomainLoss]:
+    if loss == "none":
+        if discriminator is not None:
+            raise ValueError("loss='none' means that there is no discriminator, but one was given")
+        indifferent = nn.utils.skip_init(nn.Linear, features.shape[1], 2, bias=False, device=features.device)
+        nn.init.zeros_(indifferent.weight)
+        return indifferent, "binary"
+    if discriminator is None:
+        raise ValueError("the gradient utility needs a discriminator; for a model without one, pass loss='none'")
+    if isinstance(discriminator, Discriminator):
+        if loss not in (None, discriminator.loss):
+            raise ValueError(f"loss is {loss!r}, but the discriminator was built for {discriminator.loss!r}")
+        loss = discriminator.loss
+    if loss not in DOMAIN_LOSSES:
+        raise ValueError(
+            f"loss must be the one that the discriminator was trained with ({', '.join(DOMAIN_LOSSES)}), since its "
+            f"outputs do not tell; got {loss!r}"
+        )
+    return checked_module("discriminator", discriminator, features), cast(DomainLoss, loss)
+
+
+def _check_outputs(classes: int, domain_logits: int, loss: DomainLoss, source_side: str | None) -> None:
+    if classes < 2:
+        raise ValueError(f"the classifier must have a logit for each of at least 2 classes, got {classes}")
+    if domain_logits == 1 and loss == "binary":
+        if source_side not in ("high", "low"):
+            raise ValueError(
+                "a discriminator with one output needs source_side: 'high' if it was trained with the source as "
+                f"label 1, 'low' if as label 0; got {source_side!r}"
+            )
+    elif source_side is not None:
+        raise ValueError("source_side is only for the binary loss with one output; otherwise output 0 is the source")
+    else:
+        check_logit_count(loss, domain_logits)
+
+
+def _with_both_sides(outputs: Tensor, dim: int, source_side: str | None) -> Tensor:
+    """One output as [source, target] along `dim`: a sigmoid is a softmax beside a logit of zero."""
+    if source_side is None:
+        return outputs
+    sides = [outputs, torch.zeros_like(outputs)]
+    return torch.cat(sides if source_side == "high" else sides[::-1], dim)
