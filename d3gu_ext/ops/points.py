@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from d3gu_ext.ops.kernels import STRIP, Kernels, Values, round_up
-from d3gu_ext.ops.numerics import typical_row, working_dtype
+from d3gu_ext.ops.numerics import chunks, typical_row, working_dtype
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,8 @@ class Frame:
     def pack(self, values: Tensor) -> "Points":
         if self.kernels is None:
             operand = (values - self.centre).mul_(self.scale)
-            return Points(values, operand, torch.linalg.vector_norm(operand, dim=1).square(), self)
+            norms = [operand[rows].square().sum(1) for rows in chunks(*operand.shape, operand.device)]
+            return Points(values, operand, torch.cat(norms), self)
         depth = round_up(values.shape[1], STRIP)
         operand, norms = self.kernels.empty(len(values), depth, dtype=torch.float16), self.kernels.empty(len(values))
         self.kernels.launch("pack", Values(values), self.centre, self.scale, depth, operand, norms)

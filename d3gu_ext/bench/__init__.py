@@ -1,0 +1,1 @@
+"""Pools to time the samplers on."""

@@ -1,0 +1,83 @@
+"""Choosing a form, the guard on first use, and the operators' registration."""
+
+import sys
+from dataclasses import replace
+from types import SimpleNamespace
+
+import emulator
+import pytest
+import torch
+
+from d3gu_ext.ops import dispatch, library
+from d3gu_ext.ops.check import check_kernels
+from d3gu_ext.ops.kernels import Kernels
+
+CPU = torch.device("cpu")
+choose = dispatch._first_that_passes.__wrapped__
+
+
+class Faulty(emulator.EmulatedKernels):
+    def launch(self, name, *arguments):
+        super().launch(name, *arguments)
+        if name == "nearest" and self.main_loop == "hopper":
+            arguments[-2][-1] ^= 1  # one wrong index
+
+
+def test_every_form_passes_the_check(form):
+    outcomes = list(check_kernels(dispatch.kernels_for(form(torch.ones(1, 1))), form.device))
+    assert len(outcomes) == 8
+    assert [outcome for outcome in outcomes if not outcome.passed] == []
+
+
+def test_a_main_loop_that_fails_its_check_gives_way_to_the_next(emulated_module, monkeypatch):
+    hopper = Faulty(emulated_module, CPU, "hopper", 2)
+    monkeypatch.setattr(dispatch, "load_kernels", lambda device: [hopper, replace(hopper, main_loop="portable")])
+    with pytest.warns(RuntimeWarning, match="hopper kernels failed their check.*nearest"):
+        assert choose(CPU, "best").main_loop == "portable"
+
+
+def test_the_switch(monkeypatch):
+    monkeypatch.setattr(
+        dispatch, "load_kernels", lambda d: [Kernels(None, d, name, 1) for name in ("hopper", "portable")]
+    )
+    monkeypatch.setattr(dispatch, "check_kernels", lambda kernels, device: [])
+    assert choose(CPU, "best").main_loop == "hopper"
+    assert choose(CPU, "portable").main_loop == "portable"
+    assert choose(CPU, "off") is None
+    with pytest.raises(ValueError, match="D3GU_KERNELS must be"):
+        choose(CPU, "fast")
+
+
+@pytest.mark.parametrize(
+    ("failure", "message"),
+    [
+        (None, "no CUDA kernels.*pip install"),
+        ("cudaErrorNoKernelImageForDevice", "built for sm_75, sm_90a, and the V100 is sm_70"),
+        ("cudaErrorInsufficientDriver", "driver 580 or later.*CUDACXX"),
+    ],
+)
+def test_unusable_kernels_give_one_warning_with_the_cause_and_the_cure(monkeypatch, failure, message):
+    def launch(*arguments):
+        raise RuntimeError(failure)
+
+    card = SimpleNamespace(name="V100", major=7, minor=0, multi_processor_count=80)
+    module = failure and SimpleNamespace(architectures="75-real 90a-real")
+    monkeypatch.setitem(sys.modules, "_d3gu_kernels", module)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
+    monkeypatch.setattr(Kernels, "launch", launch)
+    with pytest.warns(RuntimeWarning, match=message) as caught:
+        assert choose(CPU, "best") is None
+    assert len(caught) == 1
+
+
+def test_the_operators_are_registered_soundly(form):
+    x, labels = form(torch.randn(20, 4)), form(torch.arange(20) % 3)
+    heads = [x[:3].clone(), x[3:5].clone()], [x[5, :3].clone(), x[6, :2].clone()], None
+    for operator, arguments in [
+        (library.nearest, (x, x[:3].clone())),
+        (library.weighted_means, (x, labels, 3, x[:, 0].abs())),
+        (library.gradient_utility, (x, *heads)),
+        (library.feature_gradients, (x, *heads)),
+    ]:
+        results = torch.library.opcheck(operator, arguments, test_utils=("test_schema", "test_faketensor"))
+        assert set(results.values()) == {"SUCCESS"}
