@@ -77,7 +77,7 @@ def test_options_override_the_config_file(tmp_path):
         ("alpha: .nan", "alpha should be a finite number"),
         ("recipe: fast", "recipe should be 'frozen', 'finetune' or 'paper', got 'fast'"),
         ("seed: 1\nseed: 2", "sets seed more than once"),
-        ("seed: [1", "not valid YAML.* line 1"),
+        ("seed: [1", "line 1: not valid YAML"),
         ("- seed", "must hold lines of `setting: value`"),
     ],
 )
@@ -87,10 +87,13 @@ def test_a_bad_config_file_is_refused_with_the_cause(tmp_path, text, message):
         parse_settings({"source": "a"}, tmp_path / "c.yaml")
 
 
-@pytest.mark.parametrize("name", ["test_resnet.safetensors", "test_resnet.pth", "test_vit.safetensors"])
+@pytest.mark.parametrize(
+    "name", ["test_resnet.safetensors", "test_resnet.pth", "test_vit.safetensors", "model.safetensors"]
+)
 def test_a_backbone_from_a_weights_file_gives_that_models_features(tmp_path, name):
-    path = tmp_path / name
-    model = timm.create_model(path.stem, num_classes=5, **({"img_size": 32} if "vit" in name else {})).eval()
+    path, architecture = tmp_path / name, "test_vit" if "vit" in name else "test_resnet"
+    (tmp_path / "config.json").write_text('{"architecture": "test_resnet", "pretrained_cfg": {"tag": "r160_in1k"}}')
+    model = timm.create_model(architecture, num_classes=5, **({"img_size": 32} if "vit" in name else {})).eval()
     (torch.save if path.suffix == ".pth" else safetensors.torch.save_file)(model.state_dict(), path)
     backbone, images = load_backbone(str(path), 32), torch.linspace(-1, 1, 3 * 32 * 32).view(1, 3, 32, 32)
     expected = model.forward_head(model.forward_features(images), pre_logits=True)
@@ -115,6 +118,7 @@ def test_the_fingerprint_follows_weights_structure_and_preprocessing():
         ("resnet18.pth", "resnet18.pth does not exist"),
         ("mine.safetensors", "after its timm architecture"),
         ("test_resnet.safetensors", "cannot load the backbone"),
+        ("test_resnet.pth", "not a whole test_resnet: it lacks conv1"),
         (nn.Conv2d(3, 2, 1), r"shape \[images, features\], got \[1, 2, 8, 8\]"),
         (nn.Linear(5, 2), r"fails on images of shape \[1, 3, 8, 8\]"),
     ],
@@ -123,5 +127,6 @@ def test_an_unusable_backbone_is_refused(tmp_path, monkeypatch, backbone, messag
     monkeypatch.chdir(tmp_path)
     for name in ("mine.safetensors", "test_resnet.safetensors"):
         Path(name).write_text("no weights")
+    torch.save({"encoder.conv1.weight": torch.ones(1)}, "test_resnet.pth")
     with pytest.raises(InputError, match=message):
         load_backbone(backbone, 8)

@@ -10,10 +10,10 @@ from d3gu_ext.data.errors import InputError, some
 from d3gu_ext.data.layout import IMAGE_SUFFIXES, Labels, Reading, Split, visible
 from d3gu_ext.data.text import read_text
 
-_FILE_NAME = re.compile(r"(?P<domain>.+?)(_(?P<part>train|test|val))?\.txt", re.IGNORECASE)
 _LINE = re.compile(r"""(?P<quote>["']?)(?P<path>.*?[^\s,;])(?P=quote)[\s,;]+(?P<label>[0-9]{1,9})""")
 _LOOKS_LIKE_A_LINE = re.compile(rf"""\.({"|".join(IMAGE_SUFFIXES)})["']?[ \t,;]+\d+\s*$""".encode(), re.I | re.M)
 _SAMPLED_LINES = 20
+_CLASSES = "classes.txt"
 
 ListFiles = dict[str, dict[str, Path]]  # domain, then "train", "test", "val" or "" for no suffix
 
@@ -25,18 +25,21 @@ class _Line(NamedTuple):
 
 
 def find_lists(root: Path) -> ListFiles:
-    """The text files that list images, and those named like one that does or like a folder beside them."""
+    """The text files that list images or are named like a folder; among such, empty ones too, to be refused later."""
     files: ListFiles = {}
-    for path in visible(root):
-        if (match := _FILE_NAME.fullmatch(path.name)) and path.is_file():
-            files.setdefault(match["domain"], {})[(match["part"] or "").lower()] = path
-    listing = {domain for domain, parts in files.items() if any(map(_lists_images, parts.values()))}
-    return {domain: parts for domain, parts in files.items() if domain in listing or (root / domain).is_dir()}
+    for path in _text_files(root):
+        domain, _, part = path.stem.rpartition("_")
+        if not domain or part.lower() not in ("train", "test", "val"):
+            domain, part = path.stem, ""
+        files.setdefault(domain, {})[part.lower()] = path
+    lists = {name for name, parts in files.items() if (root / name).is_dir() or any(map(_lists_images, parts.values()))}
+    empty = {name for name, parts in files.items() if lists and not any(path.stat().st_size for path in parts.values())}
+    return {name: parts for name, parts in files.items() if name in lists | empty}
 
 
 def read_lists(root: Path, files: ListFiles, domains: Sequence[str]) -> Reading:
     """Classes are the lines of `classes.txt`, or without that file the label numbers that occur."""
-    names = _class_names(root / "classes.txt")
+    names = _class_names(root / _CLASSES)
     reading = Reading()
     for domain in domains:
         train, test = files[domain].get("train") or files[domain].get(""), files[domain].get("test")
@@ -44,8 +47,16 @@ def read_lists(root: Path, files: ListFiles, domains: Sequence[str]) -> Reading:
             raise InputError(f"domain {domain} has no training list: add {domain}_train.txt or {domain}.txt to {root}")
         reading.domains[domain] = Split(_labels(train, domain, names), _labels(test, domain, names) if test else None)
         reading.notes += [f"Left out {path.name}." for path in files[domain].values() if path not in (train, test)]
+    lists = {path for parts in files.values() for path in parts.values()}
+    reading.notes += [f"Left out {path.name}: not a list of images." for path in _text_files(root) if path not in lists]
     reading.classes = names or sorted(reading.labels_in_use(), key=int)
     return reading
+
+
+def _text_files(root: Path) -> list[Path]:
+    return [
+        path for path in visible(root) if path.suffix.lower() == ".txt" and path.name != _CLASSES and path.is_file()
+    ]
 
 
 def _lists_images(path: Path) -> bool:

@@ -3,14 +3,16 @@
 import copy
 import difflib
 import hashlib
+import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from torch import nn
 
-from d3gu_ext.data.errors import InputError
+from d3gu_ext.data.errors import InputError, some
 from d3gu_ext.data.views import Views
 
 SMALL_CNN = "small-cnn"
@@ -54,23 +56,42 @@ def small_cnn() -> nn.Module:
 def _from_timm(name: str, image_size: int) -> nn.Module:
     import timm  # takes a second or two, which the other backbones are spared
 
-    overlay: dict[str, object] = {"input_size": (3, image_size, image_size)}
-    architecture, path = name, Path(name).expanduser()
-    if path.suffix in _WEIGHT_SUFFIXES:
-        if not path.is_file():
-            raise InputError(f"the backbone's weights file {path} does not exist")
-        architecture, overlay["file"] = path.stem, str(path)
-        if not timm.is_model(architecture):
-            raise InputError(f"name the weights file {path} after its timm architecture, such as resnet50{path.suffix}")
-    elif ":" not in name and not timm.is_model(name):  # timm also takes hf-hub:OWNER/NAME and local-dir:FOLDER
-        close = difflib.get_close_matches(name, timm.list_models(pretrained=True))
-        hint = f"; did you mean {' or '.join(close)}?" if close else ""
-        raise InputError(f"backbone {name!r} is neither a timm model nor a weights file{hint}")
-    try:
-        return timm.create_model(architecture, pretrained=True, num_classes=0, pretrained_cfg_overlay=overlay)
-    except Exception as error:  # from timm, the hub's client, safetensors or pickle
-        reason = " ".join(str(error).split())[:300]
-        raise InputError(f"cannot load the backbone {name}: {reason}") from error
+    def create(architecture: str, **overlay: object) -> nn.Module:
+        overlay["input_size"] = (3, image_size, image_size)
+        try:
+            return timm.create_model(architecture, pretrained=True, num_classes=0, pretrained_cfg_overlay=overlay)
+        except Exception as error:  # from timm, the hub's client, safetensors or pickle
+            reason = " ".join(str(error).split())[:300]
+            raise InputError(f"cannot load the backbone {name}: {reason}") from error
+
+    path = Path(name).expanduser()
+    if path.suffix not in _WEIGHT_SUFFIXES:
+        if not timm.is_model(name):
+            close = difflib.get_close_matches(name, timm.list_models(include_tags=True))
+            hint = f"; did you mean {' or '.join(close)}?" if close else ""
+            raise InputError(f"backbone {name!r} is neither a timm model nor a weights file{hint}")
+        return create(name)
+    if not path.is_file():
+        raise InputError(f"the backbone's weights file {path} does not exist")
+    architecture = _architecture_of(path)
+    if not timm.is_model(architecture):
+        raise InputError(f"name the weights file {path} after its timm architecture, such as resnet50{path.suffix}")
+    # timm leaves the weights that a file lacks at random, without a word. Those differ between two loads.
+    module, twin = (create(architecture, file=str(path), custom_load=False) for _ in range(2))
+    if lacking := [
+        key for key, weight in module.named_parameters() if (weight - twin.get_parameter(key)).abs().sum() > 0
+    ]:
+        raise InputError(f"{path} is not a whole {architecture}: it lacks {some(lacking, 3)}")
+    return module
+
+
+def _architecture_of(weights: Path) -> str:
+    """The file's name, or for a download from timm's hub, what the `config.json` beside it says."""
+    if weights.stem in ("model", "pytorch_model"):
+        with suppress(OSError, ValueError, KeyError):
+            config = json.loads(weights.with_name("config.json").read_bytes())
+            return f"{config['architecture']}.{config['pretrained_cfg']['tag']}"
+    return weights.stem
 
 
 @torch.no_grad()

@@ -93,8 +93,9 @@ def _read_config(path: Path) -> dict[str, object]:
     try:
         content, tree = yaml.safe_load(text), yaml.compose(text, yaml.SafeLoader)
     except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    if content is None:
+        line = f", line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
+        raise InputError(f"{path}{line}: not valid YAML, {getattr(error, 'problem', error)}") from None
+    if tree is None or content is None:
         return {}
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold lines of `setting: value`")
