@@ -1,0 +1,1 @@
+"""What a run has achieved, as a record and as a table."""

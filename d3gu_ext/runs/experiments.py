@@ -1,0 +1,109 @@
+"""An experiment: the stage loop on data whose target labels are known, and hidden until they are picked."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from d3gu_ext.data.dataset import Dataset, find_dataset
+from d3gu_ext.data.errors import InputError, count
+from d3gu_ext.data.inspection import inspect_images
+from d3gu_ext.data.progress import Progress
+from d3gu_ext.report.results import Results
+from d3gu_ext.runs.folder import Manifest, RunFolder, holds_only_runs
+from d3gu_ext.runs.loop import StageLoop
+from d3gu_ext.runs.oracle import Oracle
+from d3gu_ext.samplers import SAMPLERS
+from d3gu_ext.training.backbones import load_backbone
+from d3gu_ext.training.devices import derive_seed, find_device, seeded
+from d3gu_ext.training.learner import LearnerFactory
+from d3gu_ext.training.recipes import recognise, with_recipe
+from d3gu_ext.training.settings import Settings, parse_settings
+
+
+@torch.inference_mode(False)
+def experiment(
+    data: str | Path, *, out: str | Path, config: str | Path | None = None, quiet: bool = False, **settings: Any
+) -> Results:
+    """Pretrains on the source, then picks, labels and trains in stages, and returns what `out/results.json` holds.
+
+    `data` is a folder of domains (docs/data.md). `settings` are those of docs/experiments.md and override the YAML
+    file `config`; only `source` is required. `backbone` may also be an `nn.Module` from images [B, 3, S, S] to
+    features [B, D], which is copied. Calling again with the same arguments goes on from the last checkpoint.
+
+    Raises `InputError`, a `ValueError`, before anything is trained or written, if the input cannot be used.
+
+    >>> results = experiment("office31", source="dslr", out="run", budget=20)
+    >>> [stage.labels for stage in results.stages]
+    [0, 20, 40, 60, 80]
+    """
+    module = settings.get("backbone")
+    if isinstance(module, nn.Module):
+        settings["backbone"] = f"module {type(module).__name__}"
+    given = parse_settings(settings, Path(config).expanduser() if config else None)
+    folder, progress = RunFolder(Path(out).expanduser()), Progress(quiet)
+    dataset = find_dataset(Path(data).expanduser(), given.source, given.targets, ignore=holds_only_runs)
+    return _run(folder, dataset, given, module if isinstance(module, nn.Module) else None, progress)
+
+
+def _run(folder: RunFolder, dataset: Dataset, given: Settings, module: nn.Module | None, progress: Progress) -> Results:
+    # The quick checks come first, then the download of the backbone, then the reading of every image.
+    settings, device = with_recipe(given, dataset), find_device(given.device)
+    _check_picking(settings, dataset)
+    folder.check_settings(settings)
+    for line in dataset.describe():
+        progress.say(line)
+    with seeded(derive_seed(settings.seed, "backbone")):
+        backbone = load_backbone(settings.backbone if module is None else module, settings.image_size)
+    factory = LearnerFactory(backbone, settings, device)
+    dataset, hashes = inspect_images(dataset, factory.cache.positions(), settings.skip_broken, progress)
+    _check_picking(settings, dataset)
+    factory.cache.check_space(hashes)
+
+    manifest = Manifest(
+        settings=settings,
+        classes=dataset.classes,
+        data_hash=_data_hash(dataset, hashes),
+        backbone_hash=backbone.fingerprint,
+    )
+    with folder.claim(manifest):
+        progress.say(_plan(settings, dataset, device))
+        results = folder.results()
+        if results.stages:
+            progress.say(f"{folder.path} has finished stage {len(results.stages) - 1} already.")
+        if len(results.stages) > settings.stages:
+            return results
+        try:
+            learner = factory.build(dataset, hashes, progress)
+            return StageLoop(folder, dataset, hashes, learner, settings, progress).run(Oracle(dataset))
+        except torch.OutOfMemoryError as error:
+            advice = "a smaller source_batch and target_batch, with another --out, would need less"
+            raise MemoryError(f"{device} has too little free memory ({advice})") from error
+
+
+def _check_picking(settings: Settings, dataset: Dataset) -> None:
+    if settings.sampler not in SAMPLERS:
+        raise InputError(f"sampler must be one of {', '.join(SAMPLERS)}, got {settings.sampler!r}")
+    pool = len(dataset.pool_rows())
+    if settings.stages and settings.budget > pool:
+        raise InputError(f"the budget of {settings.budget:,} is above the pool of {count(pool, 'target image')}")
+    if settings.subsample and settings.budget > settings.subsample:
+        raise InputError(f"the budget of {settings.budget:,} is above the subsample of {settings.subsample:,}")
+
+
+def _data_hash(dataset: Dataset, hashes: Sequence[bytes]) -> str:
+    """The same for the same images, names and labels, wherever the data folder lies."""
+    return hashlib.sha256(json.dumps([dataset.classes, dataset.samples]).encode() + b"".join(hashes)).hexdigest()
+
+
+def _plan(settings: Settings, dataset: Dataset, device: torch.device) -> str:
+    benchmark = recognise(dataset) if settings.recipe == "paper" else None
+    return (
+        f"Recipe {settings.recipe}{f' for {benchmark.name}' if benchmark else ''}, {settings.backbone} on {device}: "
+        f"{count(settings.pretrain_steps, 'step')}, then {count(settings.stages, 'stage')} of "
+        f"{count(settings.budget, 'pick')} and {count(settings.stage_steps, 'step')}"
+    )
