@@ -1,0 +1,37 @@
+"""The program and its list of commands."""
+
+import io
+import sys
+
+import typer
+
+from d3gu_ext.cli.check import check
+from d3gu_ext.cli.experiment import demo, experiment
+
+_WHAT_TO_TRY = """\
+d3gu-run picks the few images worth labelling, and trains one classifier for many domains. Try:
+
+  d3gu-run demo                                      the whole loop on built-in images; no download
+  d3gu-run experiment DATA --source NAME --out DIR   the same on your images, in DATA/<domain>/<class>/
+  d3gu-run check                                     test the kernels on this GPU
+
+Add --help to any of them for its options."""
+
+app = typer.Typer(
+    add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+)
+for command in (demo, experiment, check):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _without_command(context: typer.Context) -> None:
+    """Multi-target active domain adaptation: one classifier for many domains, and the few images worth labelling."""
+    if context.invoked_subcommand is None:
+        typer.echo(_WHAT_TO_TRY)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a domain's name may be beyond the console's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
+    app(prog_name="d3gu-run")

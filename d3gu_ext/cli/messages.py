@@ -1,0 +1,31 @@
+"""Ending a command with one message instead of a traceback."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+import typer
+
+from d3gu_ext.data.errors import DivergenceError, InputError
+
+_GO_ON = "the same command again to go on from the last checkpoint."
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        _stop(f"Interrupted. Run {_GO_ON}", 128 + signal.SIGINT)
+    except InputError as error:
+        _stop(f"Error: {error}", 2)
+    except DivergenceError as error:
+        _stop(f"Error: {error}", 1)
+    except (OSError, MemoryError) as error:
+        _stop(f"Error: {str(error) or 'out of memory'}. Put that right, and run {_GO_ON}", 1)
+
+
+def _stop(message: str, status: int) -> NoReturn:
+    typer.echo(message, err=True)
+    raise typer.Exit(status)
