@@ -1,5 +1,5 @@
 # Builds the kernels if it can. Otherwise it builds nothing, and the package installs as pure torch.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.26)
 project(d3gu_ext LANGUAGES NONE)
 
 option(D3GU_KERNELS "Build the CUDA kernels" ON)

@@ -45,7 +45,7 @@ void probe(Queue queue);
 
 // pack.cu
 void pack(Queue queue, Values values, const float* centre, const float* scale, int depth, Half* operand, float* norms);
-void pack_ranged(Queue queue, Values values, const float* centre, int depth, Half* operand, float* ranges);
+void pack_ranged(Queue queue, Values values, const float* centre, int depth, int parts, Half* operand, float* ranges);
 
 // nearest.cu. `leaders` is scratch of 16 bytes for each row and split.
 void nearest(Queue queue, Product product, Values rows, Values centres, const float* row_norms,
@@ -63,10 +63,11 @@ void gains(Queue queue, Product product, const float* candidate_norms, const flo
 void weighted_means(Queue queue, Values values, const float* weights, const int64_t* order, const int64_t* offsets,
                     int clusters, int piece_rows, double* pieces, float* means, float* totals);
 
-// layers.cu. A layer's rows come with ranges [rows, 2] and its weights with a norm; layers.cuh defines both.
+// layers.cu. A layer's rows come with ranges [rows, 2] and its weights with a norm; layers.cuh defines both,
+// and `parts`.
 void linear(Queue queue, Product product, const float* ranges, const float* norm, const float* bias, float* out);
 void linear_relu(Queue queue, Product product, const float* ranges, const float* norm, const float* bias,
-                 const float* largest_bias, Half* out, float* out_ranges, uint16_t* gates);
+                 const float* largest_bias, int parts, Half* out, float* out_ranges, uint16_t* gates);
 void linear_gated(Queue queue, Product product, const float* ranges, const float* norm, const uint16_t* gates,
                   Half* out, float* out_ranges);
 

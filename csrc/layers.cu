@@ -48,12 +48,12 @@ struct Hidden {
   Inputs inputs;
   Half* out;
   Range* out_ranges;
-  int width;
+  int width, parts;
 
   struct Row {
     float unit, gain;  // of the outputs, and from a sum to an output
     __half2 peak;
-    int64_t start;  // in `out`
+    int64_t start;  // the row's number times the width
   };
   using Pairs = __half2[kPerLane / 2];
 
@@ -66,7 +66,7 @@ struct Hidden {
 #pragma unroll
     for (int p = 0; p < kPerLane / 2; p += kRun / 2) {
       const HalfRun run{pairs[p], pairs[p + 1], pairs[p + 2], pairs[p + 3]};
-      __stwb(reinterpret_cast<uint4*>(interleaved(out + row.start + col, 2 * p)), bits_as<uint4>(run));
+      __stwb(reinterpret_cast<uint4*>(interleaved(out + row.start * parts + col, 2 * p)), bits_as<uint4>(run));
     }
 #pragma unroll
     for (const __half2& pair : pairs) row.peak = __hmax2(row.peak, __habs2(pair));
@@ -85,6 +85,7 @@ struct Hidden {
 };
 
 // The gate of the first number of pair p is bit p, and of the second bit 8 + p.
+template <bool kInParts>
 struct LinearRelu : Hidden {
   const float *bias, *largest_bias;
   uint16_t* gates;
@@ -107,8 +108,15 @@ struct LinearRelu : Hidden {
       open |= __hgt2_mask(pairs[p], zero) & 0x10001u << p;
     }
     if (!at.live || col >= width) return;
-    store(row, col, pairs);
     *gates_of(gates, row, col) = open | open >> 8;
+    if constexpr (kInParts) {
+      store(row, col + width, pairs);
+      store(row, col + 2 * width, pairs);
+#pragma unroll
+      for (int p = 0; p < kPerLane / 2; ++p)
+        pairs[p] = remainder_of(fmaxf(value(2 * p), 0), fmaxf(value(2 * p + 1), 0), pairs[p]);
+    }
+    store(row, col, pairs);
   }
 };
 
@@ -138,14 +146,17 @@ void linear(Queue queue, Product product, const float* ranges, const float* norm
 }
 
 void linear_relu(Queue queue, Product product, const float* ranges, const float* norm, const float* bias,
-                 const float* largest_bias, Half* out, float* out_ranges, uint16_t* gates) {
-  const Hidden hidden{{as_ranges(ranges), norm}, out, as_ranges(out_ranges), product.cols};
-  multiply(queue, product, LinearRelu{hidden, bias, largest_bias, gates});
+                 const float* largest_bias, int parts, Half* out, float* out_ranges, uint16_t* gates) {
+  const Hidden hidden{{as_ranges(ranges), norm}, out, as_ranges(out_ranges), product.cols, parts};
+  if (parts == 1)
+    multiply(queue, product, LinearRelu<false>{hidden, bias, largest_bias, gates});
+  else
+    multiply(queue, product, LinearRelu<true>{hidden, bias, largest_bias, gates});
 }
 
 void linear_gated(Queue queue, Product product, const float* ranges, const float* norm, const uint16_t* gates,
                   Half* out, float* out_ranges) {
-  const Hidden hidden{{as_ranges(ranges), norm}, out, as_ranges(out_ranges), product.cols};
+  const Hidden hidden{{as_ranges(ranges), norm}, out, as_ranges(out_ranges), product.cols, 1};
   multiply(queue, product, LinearGated{hidden, gates});
 }
 

@@ -6,6 +6,9 @@
 //
 // Weight rows are interleaved on the way in, so that the sums of a lane are two runs of eight neighbouring columns,
 // which move as 16 bytes of fp16 each.
+//
+// Where fp16 is too coarse, a row is stored in three parts, [remainder | rounded | rounded], and a weight row as
+// [rounded | remainder | rounded]. Their product is then almost as precise as fp32, with no change to the main loops.
 #pragma once
 
 #include "main_loop/epilogue.cuh"
@@ -37,6 +40,11 @@ struct Inputs {
   // No true output is larger in magnitude, before the bias.
   __device__ __forceinline__ float bound(int64_t row) const { return ranges[row].unit * ranges[row].peak * *norm; }
 };
+
+__device__ __forceinline__ __half2 remainder_of(float x, float y, __half2 rounded) {
+  const float2 kept = __half22float2(rounded);
+  return __floats2half2_rn(x - kept.x, y - kept.y);
+}
 
 constexpr int kRun = 8;
 

@@ -20,7 +20,7 @@ def main_loop(request, monkeypatch):
     assert dispatch.kernels_for(torch.ones(1, 1, device="cuda")) is not None
 
 
-@pytest.mark.parametrize("name", ["officehome", "domainnet-50k"])
+@pytest.mark.parametrize("name", ["officehome", "domainnet"])
 def test_the_utility_meets_its_bound_at_full_size(name):
     pool = make_pool(SHAPES[name], device="cuda")
     got, exact = (

@@ -9,6 +9,8 @@ from torch.testing import assert_close
 
 import d3gu_ext as d3
 from d3gu_ext.bench.pools import Shape, make_pool
+from d3gu_ext.ops import gradient_utility
+from d3gu_ext.ops.layers import FusedHeads
 
 
 def mlp(*widths):
@@ -28,23 +30,18 @@ def by_autograd(features, classifier, discriminator, loss, alpha=1.0):
     return g_cls, g_da, logits.argmax(1)
 
 
-def assert_matches_autograd(form, features, classifier, discriminator, loss, alpha=1.0, share=0.97):
-    """Rounding can flip a ReLU, which in a narrow network moves the gradient visibly; `share` of rows must be close."""
+def assert_matches_autograd(form, features, classifier, discriminator, loss, alpha=1.0):
     g_cls, g_da, label = by_autograd(features, classifier, discriminator, loss, alpha)
     arguments = form(features), form(classifier), form(discriminator)
     utility = d3.gradient_utility(*arguments, loss=loss, alpha=alpha)
-    got_cls, got_da = (gradient.cpu() for gradient in d3.feature_gradients(*arguments, loss=loss, alpha=alpha))
-    limit, share = (2e-3, share) if form.fp16 else (1e-4, 0.999)
+    got_cls, got_da = d3.feature_gradients(*arguments, loss=loss, alpha=alpha)
     norm, cosine = g_cls.norm(dim=1), F.cosine_similarity(g_cls, g_da, eps=1e-100)
 
     assert torch.equal(utility.pseudo_label.cpu(), label)
-    assert ((utility.cls_norm.cpu() - norm).abs() <= limit * norm.max()).all()
-    assert ((got_cls - g_cls).norm(dim=1) <= 2 * limit * norm.max()).all()
-    score = norm * (1 + cosine)
-    assert ((utility.score.cpu() - score).abs() <= limit * score.max()).double().mean() >= share
-    assert ((utility.cosine.cpu() - cosine).abs() <= 2 * limit).double().mean() >= 0.95 * share
-    assert ((got_da - g_da).norm(dim=1) <= 2 * limit * g_da.norm(dim=1).max()).double().mean() >= 0.95 * share
-    assert utility.score.isfinite().all() and got_da.isfinite().all()
+    pairs = [(utility.score, norm * (1 + cosine)), (utility.cls_norm, norm), (got_cls, g_cls), (got_da, g_da)]
+    for got, exact in [*pairs, (utility.cosine + 1, cosine + 1)]:
+        error = (got.cpu() - exact).abs().view(len(exact), -1).amax(1)
+        assert error.quantile(0.999) <= (2e-3 if form.fp16 else 1e-4) * exact.abs().max()
 
 
 @pytest.mark.parametrize(("loss", "outputs"), [("binary", 2), ("all-way", 4), ("decomposed", 5)])
@@ -69,11 +66,22 @@ def test_any_shape_and_depth(form, rows, classes, widths):
 
 def test_a_pool_like_a_real_one_meets_the_stated_bound(form):
     pool = make_pool(Shape(rows=1200, dim=128, classes=31, targets=2, hidden=256, budget=30, alpha=1.0, noise=1.3))
-    assert_matches_autograd(form, pool.features, pool.classifier, pool.discriminator, "decomposed", share=0.99)
+    assert_matches_autograd(form, pool.features, pool.classifier, pool.discriminator, "decomposed")
+
+
+@pytest.mark.parametrize(("widths", "passes"), [((40, 64, 64, 2), [False, True, True]), ((40, 2), [False, True])])
+def test_a_large_pool_is_scored_again_only_if_plain_fp16_misses_the_bound(form, monkeypatch, widths, passes):
+    """ReLUs are what fp16 gets wrong, so a discriminator with none needs only the quick pass and the sample."""
+    monkeypatch.setattr(gradient_utility, "_ALWAYS_PRECISE", 100)
+    monkeypatch.setattr(gradient_utility, "_SAMPLE", 500)
+    seen, utility = [], FusedHeads.utility
+    monkeypatch.setattr(FusedHeads, "utility", lambda self, rows: seen.append(self._parts > 1) or utility(self, rows))
+    assert_matches_autograd(form, torch.randn(1000, 40), nn.Linear(40, 10), mlp(*widths), "binary")
+    assert seen == (passes if form.fp16 else [])
 
 
 def test_chunks_join_up(form, monkeypatch):
-    monkeypatch.setattr("d3gu_ext.ops.layers._SCRATCH_BYTES", 300 * 7 * 64)
+    monkeypatch.setattr("d3gu_ext.ops.layers._SCRATCH_BYTES", 300 * 21 * 64)
     assert_matches_autograd(form, torch.randn(700, 6), nn.Linear(6, 3), mlp(6, 20, 2), "binary")
 
 

@@ -13,6 +13,7 @@ from d3gu_ext.ops.gains import gains
 from d3gu_ext.ops.gradient_utility import feature_gradients, gradient_utility
 from d3gu_ext.ops.heads import Heads, Layer
 from d3gu_ext.ops.kernels import Kernels
+from d3gu_ext.ops.layers import FusedHeads
 from d3gu_ext.ops.nearest import nearest
 from d3gu_ext.ops.points import Frame, Points
 from d3gu_ext.ops.weighted_means import weighted_means
@@ -88,7 +89,11 @@ class _Trial:
 
     def gradient_utility(self) -> Tensor:
         (features, heads), reference = self._pool()
-        return _error(gradient_utility(features, heads, self._kernels).score, gradient_utility(*reference, None).score)
+        results = [gradient_utility(features, heads, self._kernels)]
+        if self._kernels:  # what large pools take
+            results.append(FusedHeads(self._kernels, heads, features.mean(0), precise=False).utility(features))
+        exact = gradient_utility(*reference, None).score
+        return torch.stack([_error(result.score, exact) for result in results])
 
     def feature_gradients(self) -> Tensor:
         (features, heads), reference = self._pool()

@@ -15,7 +15,7 @@ def distances(points: Points, centres: Points, index: Tensor) -> Tensor:
     if frame.kernels:
         frame.kernels.launch("distances", Values(points.values), Values(centres.values), index, frame.scale, result)
     else:
-        for rows in chunks(*points.values.shape, index.device):
+        for rows in chunks(len(points), points.values.shape[1], index.device):
             result[rows] = paired_distances(points.values[rows], centres.values[index[rows]], frame.scale)
     return result
 

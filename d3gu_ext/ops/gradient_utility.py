@@ -12,8 +12,19 @@ from torch import Tensor
 from d3gu_ext.ops.heads import Heads, exact_labels
 from d3gu_ext.ops.kernels import Kernels
 from d3gu_ext.ops.layers import FusedHeads
-from d3gu_ext.ops.numerics import chunks, dot_error, full_precision, typical_row, working_dtype
-from d3gu_ext.ops.residuals import Scaled, Utility, class_residual, domain_residual, utility_of
+from d3gu_ext.ops.numerics import chunks, dot_error, full_precision, typical_row
+from d3gu_ext.ops.residuals import (
+    Scaled,
+    Utility,
+    class_residual,
+    domain_residual,
+    empty_gradients,
+    empty_utility,
+    utility_of,
+)
+
+_ALWAYS_PRECISE = 2**16  # rows; below this, trying plain fp16 first would save no time
+_SAMPLE = 2**13
 
 # From a chunk of features to g_cls, g_da and the pseudo-labels.
 Backward = Callable[[Tensor], tuple[Scaled, Scaled, Tensor]]
@@ -22,21 +33,22 @@ Backward = Callable[[Tensor], tuple[Scaled, Scaled, Tensor]]
 def gradient_utility(features: Tensor, heads: Heads, kernels: Kernels | None) -> Utility:
     if kernels is None:
         return utility_by(_closed_form(features, heads), features, heads.width)
-    result = empty_utility(features)
-    fused = FusedHeads(kernels, heads, typical_row(features))
-    for rows in fused.chunks(len(features)):
-        fused.write_utility(features[rows], Utility(*(column[rows] for column in result)))
-    return result
+    centre = typical_row(features)
+    if len(features) <= _ALWAYS_PRECISE:
+        return FusedHeads(kernels, heads, centre, precise=True).utility(features)
+
+    # fp16 opens or shuts the odd ReLU that is close to zero. How far that turns a gradient depends on the
+    # discriminator, so a sample shows whether 99.9% of the scores are within 2e-3 of the largest, with room for chance.
+    quick = FusedHeads(kernels, heads, centre, precise=False).utility(features)
+    precise, step = FusedHeads(kernels, heads, centre, precise=True), len(features) // _SAMPLE
+    errors = (precise.utility(features[::step].contiguous()).score - quick.score[::step]).abs()
+    return quick if (errors > 1.6e-3 * quick.score.max()).sum() <= len(errors) // 1000 else precise.utility(features)
 
 
 def feature_gradients(features: Tensor, heads: Heads, kernels: Kernels | None) -> tuple[Tensor, Tensor]:
     if kernels is None:
         return gradients_by(_closed_form(features, heads), features, heads.width)
-    fused = FusedHeads(kernels, heads, typical_row(features))
-    g_cls, g_da = empty_gradients(features)
-    for rows in fused.chunks(len(features)):
-        g_cls[rows], g_da[rows] = (gradient.value() for gradient in fused.gradients(features[rows]))
-    return g_cls, g_da
+    return FusedHeads(kernels, heads, typical_row(features), precise=True).gradients(features)
 
 
 def utility_by(backward: Backward, features: Tensor, width: int) -> Utility:
@@ -55,16 +67,6 @@ def gradients_by(backward: Backward, features: Tensor, width: int) -> tuple[Tens
         for rows in chunks(len(features), width, features.device):
             g_cls[rows], g_da[rows] = (gradient.value() for gradient in backward(features[rows])[:2])
     return g_cls, g_da
-
-
-def empty_utility(features: Tensor) -> Utility:
-    dtypes = [working_dtype(features)] * 3 + [torch.int64]
-    return Utility(*(features.new_empty(features.shape[0], dtype=dtype) for dtype in dtypes))
-
-
-def empty_gradients(features: Tensor) -> tuple[Tensor, Tensor]:
-    dtype = working_dtype(features)
-    return features.new_empty(features.shape, dtype=dtype), features.new_empty(features.shape, dtype=dtype)
 
 
 def _closed_form(features: Tensor, heads: Heads) -> Backward:

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from d3gu_ext.ops.dispatch import kernels_for, prepare
 from d3gu_ext.ops.distances import distances
-from d3gu_ext.ops.gradient_utility import empty_gradients, empty_utility
 from d3gu_ext.ops.gradient_utility import feature_gradients as feature_gradients_of
 from d3gu_ext.ops.gradient_utility import gradient_utility as gradient_utility_of
 from d3gu_ext.ops.heads import Heads, Layer
 from d3gu_ext.ops.nearest import nearest as nearest_of
 from d3gu_ext.ops.numerics import working_dtype
+from d3gu_ext.ops.residuals import empty_gradients, empty_utility
 from d3gu_ext.ops.weighted_means import weighted_means as weighted_means_of
 
 

@@ -23,7 +23,7 @@ _CENTRES_AT_ONCE = 4096
 
 
 class Nearest(NamedTuple):
-    index: Tensor  # [N] int64
+    index: Tensor  # type: ignore[assignment]  # [N] int64; it hides tuple.index
     distance: Tensor  # [N], squared
 
     def closer(self, other: "Nearest") -> "Nearest":

@@ -3,7 +3,8 @@
 import math
 import operator
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -37,13 +38,14 @@ def chunks(rows: int, width: int, device: torch.device) -> Iterator[slice]:
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
     """Suspend the caller's autocast and TF32 settings, which would break the bounds on rounding."""
-    matmul = torch.backends.cuda.matmul if device.type == "cuda" else torch.backends.mkldnn.matmul
-    before, matmul.fp32_precision = matmul.fp32_precision, "ieee"
-    try:
-        with torch.autocast(device.type, enabled=False):
-            yield
-    finally:
-        matmul.fp32_precision = before
+    backend: Any = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
+    matmul = backend.matmul
+    with ExitStack() as stack:
+        if matmul.fp32_precision not in ("none", "ieee"):
+            stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
+            matmul.fp32_precision = "ieee"
+        stack.enter_context(torch.autocast(device.type, enabled=False))
+        yield
 
 
 def seeded(seed: int, device: torch.device) -> torch.Generator:

@@ -29,8 +29,8 @@ class Frame:
     def pack(self, values: Tensor) -> "Points":
         if self.kernels is None:
             operand = (values - self.centre).mul_(self.scale)
-            norms = [operand[rows].square().sum(1) for rows in chunks(*operand.shape, operand.device)]
-            return Points(values, operand, torch.cat(norms), self)
+            parts = (operand[rows] for rows in chunks(len(values), values.shape[1], values.device))
+            return Points(values, operand, torch.cat([part.square().sum(1) for part in parts]), self)
         depth = round_up(values.shape[1], STRIP)
         operand, norms = self.kernels.empty(len(values), depth, dtype=torch.float16), self.kernels.empty(len(values))
         self.kernels.launch("pack", Values(values), self.centre, self.scale, depth, operand, norms)

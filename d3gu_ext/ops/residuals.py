@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from d3gu_ext.ops.numerics import working_dtype
+
 
 class Scaled(NamedTuple):
     """Rows as a direction of ordinary size times a magnitude, so that a confident row keeps its angle."""
@@ -21,6 +23,16 @@ class Utility(NamedTuple):
     cls_norm: Tensor  # [N], ‖g_cls‖
     cosine: Tensor  # [N], of g_cls and g_da; 0 where either is zero
     pseudo_label: Tensor  # [N] int64, the predicted class
+
+
+def empty_utility(features: Tensor) -> Utility:
+    dtypes = [working_dtype(features)] * 3 + [torch.int64]
+    return Utility(*(features.new_empty(features.shape[0], dtype=dtype) for dtype in dtypes))
+
+
+def empty_gradients(features: Tensor) -> tuple[Tensor, Tensor]:
+    dtype = working_dtype(features)
+    return features.new_empty(features.shape, dtype=dtype), features.new_empty(features.shape, dtype=dtype)
 
 
 def class_residual(logits: Tensor, label: Tensor) -> Scaled:

@@ -8,15 +8,22 @@ from torch import Generator, Tensor, nn
 
 
 @dataclass(frozen=True)
+class Model:
+    """The caller's heads and how the discriminator was trained, not yet checked; see `gradient_utility`."""
+
+    classifier: nn.Module | None
+    discriminator: nn.Module | None = None
+    loss: str | None = "none"
+    alpha: float = 1.0
+    source_side: str | None = None
+
+
+@dataclass(frozen=True)
 class Pool:
     """The unlabelled rows, the heads, and the settings of `select`."""
 
     features: Tensor  # [N, D], finite and contiguous
-    classifier: nn.Module | None
-    discriminator: nn.Module | None
-    loss: str | None
-    source_side: str | None
-    alpha: float
+    model: Model
     beta: float
     n_init: int
     subsample: int | None

@@ -7,8 +7,8 @@ from d3gu_ext.clustering.lloyd import best_of_starts
 from d3gu_ext.clustering.picks import distinct_nearest_rows
 from d3gu_ext.ops.dispatch import prepare
 from d3gu_ext.ops.numerics import working_dtype
-from d3gu_ext.samplers.contract import Pool, Selection, highest
-from d3gu_ext.samplers.utility import gradient_utility
+from d3gu_ext.samplers.contract import Model, Pool, Selection, highest
+from d3gu_ext.samplers.utility import utility_of_rows
 
 
 def gu_kmeans(pool: Pool, budget: int) -> Selection:
@@ -17,7 +17,7 @@ def gu_kmeans(pool: Pool, budget: int) -> Selection:
     The official code clusters 50,000 random rows, from ten starts that ignore the weights. By default this clusters
     the whole pool, from one weighted start.
     """
-    utility = _utility(pool)
+    utility = utility_of_rows(pool.features, pool.model).score
     largest = utility.max()
     weights = (utility / largest).where(largest > 0, 1) ** pool.beta
     return _one_per_cluster(pool, budget, weights, utility)
@@ -25,23 +25,18 @@ def gu_kmeans(pool: Pool, budget: int) -> Selection:
 
 def gu(pool: Pool, budget: int) -> Selection:
     """The largest φ, with no clustering."""
-    return highest(_utility(pool), budget)
+    return highest(utility_of_rows(pool.features, pool.model).score, budget)
 
 
 def gu_cls(pool: Pool, budget: int) -> Selection:
     """The largest ‖g_cls‖, with no clustering and no discriminator."""
-    return highest(gradient_utility(pool.features, pool.classifier, None, loss="none").cls_norm, budget)
+    return highest(utility_of_rows(pool.features, Model(pool.model.classifier)).cls_norm, budget)
 
 
 def kmeans(pool: Pool, budget: int) -> Selection:
     """One row for each cluster of an unweighted k-means. It needs no heads."""
     ones = pool.features.new_ones(len(pool.features), dtype=working_dtype(pool.features))
     return _one_per_cluster(pool, budget, ones, ones)
-
-
-def _utility(pool: Pool) -> Tensor:
-    heads = pool.classifier, pool.discriminator
-    return gradient_utility(pool.features, *heads, loss=pool.loss, alpha=pool.alpha, source_side=pool.source_side).score
 
 
 def _one_per_cluster(pool: Pool, budget: int, weights: Tensor, scores: Tensor) -> Selection:

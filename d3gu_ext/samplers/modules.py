@@ -25,8 +25,8 @@ def checked_module(name: str, module: nn.Module | None, features: Tensor) -> nn.
 def plain_layers(name: str, module: nn.Module, dim: int) -> list[Layer] | None:
     """The module's Linear layers if, in eval mode, it is nothing but those with a ReLU between each two."""
     steps = list(_steps(module))
-    linears = [step for step in steps[::2] if _is(nn.Linear, step)]
-    relus = [step for step in steps[1::2] if _is(nn.ReLU, step)]
+    linears = [step for step in steps[::2] if _is(step, nn.Linear)]
+    relus = [step for step in steps[1::2] if _is(step, nn.ReLU)]
     if len(steps) != 2 * len(linears) - 1 or len(relus) != len(linears) - 1:
         return None
     layers: list[Layer] = []
@@ -40,14 +40,14 @@ def plain_layers(name: str, module: nn.Module, dim: int) -> list[Layer] | None:
 
 
 def _steps(module: nn.Module) -> Iterator[nn.Module]:
-    if _is(nn.Sequential, module):
+    if _is(module, nn.Sequential):
         for child in module:
             yield from _steps(child)
-    elif not (_is(nn.Dropout, module) or _is(nn.Identity, module)):
+    elif not (_is(module, nn.Dropout) or _is(module, nn.Identity)):
         yield module
 
 
-def _is(kind: type[Kind], module: nn.Module) -> TypeGuard[Kind]:
+def _is(module: nn.Module, kind: type[Kind]) -> TypeGuard[Kind]:
     """Whether the module computes just what `kind` does: a forward of its own, or a hook, could do anything."""
     same_forward = getattr(module.forward, "__func__", None) is kind.forward
     return isinstance(module, kind) and same_forward and not (module._forward_hooks or module._forward_pre_hooks)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from d3gu_ext.ops.arguments import check_not_negative, checked_count, checked_rows
 from d3gu_ext.ops.numerics import seeded
 from d3gu_ext.samplers import baselines, gu_kmeans
-from d3gu_ext.samplers.contract import Pool, Sampler, Selection
+from d3gu_ext.samplers.contract import Model, Pool, Sampler, Selection
 
 SAMPLERS: dict[str, Sampler] = {
     "gu-kmeans": gu_kmeans.gu_kmeans,
@@ -45,6 +45,6 @@ def select(
     check_not_negative("beta", beta)
     n_init = checked_count("n_init", n_init)
     subsample = None if subsample is None else checked_count("subsample", subsample, least=budget)
-    generator = seeded(seed, features.device)
-    pool = Pool(features, classifier, discriminator, loss, source_side, alpha, beta, n_init, subsample, generator)
+    model = Model(classifier, discriminator, loss, alpha, source_side)
+    pool = Pool(features, model, beta, n_init, subsample, seeded(seed, features.device))
     return SAMPLERS[method](pool, budget)

@@ -13,6 +13,7 @@ from d3gu_ext.ops.gradient_utility import Backward, gradients_by, utility_by
 from d3gu_ext.ops.heads import Layer
 from d3gu_ext.ops.residuals import Scaled, Utility, class_residual, domain_residual
 from d3gu_ext.samplers.autograd import AutogradHead
+from d3gu_ext.samplers.contract import Model
 from d3gu_ext.samplers.modules import checked_module, plain_layers
 
 _AUTOGRAD_WIDTH = 1024  # a guess at the widest layer of a module that we cannot look into
@@ -36,8 +37,14 @@ def gradient_utility(
     `d3gu_ext.nn.domain_loss`. Only `d3gu_ext.nn.Discriminator` knows its own. A discriminator with one output also
     needs `source_side`, "high" or "low". With `loss="none"` there is no discriminator, and φ is ‖g_cls‖.
     """
-    features = checked_rows("features", features)
-    heads = _read_heads(features, classifier, discriminator, loss, alpha, source_side)
+    return utility_of_rows(
+        checked_rows("features", features), Model(classifier, discriminator, loss, alpha, source_side)
+    )
+
+
+def utility_of_rows(features: Tensor, model: Model) -> Utility:
+    """The same, for features that have been checked."""
+    heads = _read_heads(features, model)
     if isinstance(heads, _Matrices):
         return Utility(*library.gradient_utility(features, *heads))
     return utility_by(heads, features, max(features.shape[1], _AUTOGRAD_WIDTH))
@@ -54,7 +61,7 @@ def feature_gradients(
 ) -> tuple[Tensor, Tensor]:
     """g_cls and g_da [N, D] themselves. They point downhill; see `gradient_utility` for them and the arguments."""
     features = checked_rows("features", features)
-    heads = _read_heads(features, classifier, discriminator, loss, alpha, source_side)
+    heads = _read_heads(features, Model(classifier, discriminator, loss, alpha, source_side))
     if isinstance(heads, _Matrices):
         return library.feature_gradients(features, *heads)
     return gradients_by(heads, features, max(features.shape[1], _AUTOGRAD_WIDTH))
@@ -66,19 +73,12 @@ class _Matrices(NamedTuple):
     alpha: float | None
 
 
-def _read_heads(
-    features: Tensor,
-    classifier: nn.Module | None,
-    discriminator: nn.Module | None,
-    loss: str | None,
-    alpha: float,
-    source_side: str | None,
-) -> _Matrices | Backward:
+def _read_heads(features: Tensor, model: Model) -> _Matrices | Backward:
     """The heads as matrices for the fused primitives if they are plain, and otherwise as a function on autograd."""
-    classifier = checked_module("classifier", classifier, features)
-    discriminator, loss = _discriminator_and_loss(discriminator, loss, features)
-    check_not_negative("alpha", alpha)
-    second_weight = float(alpha) if loss == "decomposed" else None
+    classifier = checked_module("classifier", model.classifier, features)
+    discriminator, loss = _discriminator_and_loss(model.discriminator, model.loss, features)
+    check_not_negative("alpha", model.alpha)
+    alpha, source_side = float(model.alpha) if loss == "decomposed" else None, model.source_side
 
     class_layers = plain_layers("classifier", classifier, features.shape[1])
     domain_layers = plain_layers("discriminator", discriminator, features.shape[1])
@@ -87,7 +87,7 @@ def _read_heads(
         _check_outputs(len(class_layers[0].bias), len(last.bias), loss, source_side)
         last = Layer(_with_both_sides(last.weight, 0, source_side), _with_both_sides(last.bias, 0, source_side))
         weights, biases = zip(*class_layers, *hidden, last, strict=True)
-        return _Matrices(list(weights), list(biases), second_weight)
+        return _Matrices(list(weights), list(biases), alpha)
 
     class_head = AutogradHead("classifier", classifier, features)
     domain_head = AutogradHead("discriminator", discriminator, features)
@@ -98,7 +98,7 @@ def _read_heads(
         label = logits.argmax(1)
         g_cls = to_features(class_residual(logits, label))
         logits, to_features = domain_head.forward(rows)
-        direction, magnitude = domain_residual(_with_both_sides(logits, 1, source_side), second_weight)
+        direction, magnitude = domain_residual(_with_both_sides(logits, 1, source_side), alpha)
         own = {None: slice(None), "high": slice(0, 1), "low": slice(1, 2)}[source_side]
         return g_cls, to_features(Scaled(direction[:, own], magnitude)), label
 
