@@ -11,7 +11,7 @@ from d3gu_ext.ops import library
 from d3gu_ext.ops.arguments import check_not_negative, checked_count, checked_labels, checked_rows, checked_weights
 from d3gu_ext.ops.dispatch import prepare
 from d3gu_ext.ops.nearest import Nearest
-from d3gu_ext.ops.numerics import seeded, working_dtype
+from d3gu_ext.ops.numerics import make_generator, working_dtype
 from d3gu_ext.ops.weighted_means import Means
 
 
@@ -55,7 +55,7 @@ def kmeans(
 
     if init is None:
         points = prepare(x)
-        fit = best_of_starts(points, weights, k, seeded(seed, x.device), n_init, max_iter, tol)
+        fit = best_of_starts(points, weights, k, make_generator(seed, x.device), n_init, max_iter, tol)
     else:
         init = checked_rows("init", init, beside=("x", x)).to(working_dtype(x))
         if len(init) != k:

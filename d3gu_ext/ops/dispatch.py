@@ -14,7 +14,7 @@ from d3gu_ext.ops.check import check_kernels
 from d3gu_ext.ops.kernels import Kernels
 from d3gu_ext.ops.points import Frame, Points
 
-_REINSTALL = "`pip install --force-reinstall --no-deps .` in the d3gu_ext folder"
+_REINSTALL = "`pip install -v --force-reinstall --no-deps .` in the d3gu_ext folder"
 
 
 class KernelsUnavailable(RuntimeError):

@@ -48,5 +48,5 @@ def full_precision(device: torch.device) -> Iterator[None]:
         yield
 
 
-def seeded(seed: int, device: torch.device) -> torch.Generator:
+def make_generator(seed: int, device: torch.device) -> torch.Generator:
     return torch.Generator(device).manual_seed(operator.index(seed))

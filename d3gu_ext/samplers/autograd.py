@@ -7,7 +7,7 @@ from itertools import chain
 import torch
 from torch import Tensor, nn
 
-from d3gu_ext.ops.numerics import full_precision, seeded, working_dtype
+from d3gu_ext.ops.numerics import full_precision, make_generator, working_dtype
 from d3gu_ext.ops.residuals import Scaled
 
 _PROBE_ROWS = 32
@@ -60,7 +60,7 @@ class AutogradHead:
 
         That factor is the ratio of the slope that autograd gives to the slope by a finite difference.
         """
-        rows, generator = rows.to(self._dtype), seeded(0, rows.device)
+        rows, generator = rows.to(self._dtype), make_generator(0, rows.device)
         try:
             logits, backward = self._trace(rows)
         except RuntimeError as error:

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from d3gu_ext.ops.arguments import check_not_negative, checked_count, checked_rows
-from d3gu_ext.ops.numerics import seeded
+from d3gu_ext.ops.numerics import make_generator
 from d3gu_ext.samplers import baselines, gu_kmeans
 from d3gu_ext.samplers.contract import Model, Pool, Sampler, Selection
 
@@ -46,5 +46,5 @@ def select(
     n_init = checked_count("n_init", n_init)
     subsample = None if subsample is None else checked_count("subsample", subsample, least=budget)
     model = Model(classifier, discriminator, loss, alpha, source_side)
-    pool = Pool(features, model, beta, n_init, subsample, seeded(seed, features.device))
+    pool = Pool(features, model, beta, n_init, subsample, make_generator(seed, features.device))
     return SAMPLERS[method](pool, budget)
