@@ -64,6 +64,7 @@ def test_an_experiment_says_what_it_found_and_ends_with_a_table():
         ("experiment data --source studio --out run", "the budget of 30 is above the pool of 9 target images"),
         ("experiment data --source studio --loss mmd --out run", "got 'mmd'"),
         ("experiment data --config quick.yaml --out quick.yaml", "quick.yaml is a file"),
+        ("demo --device tpu", "device 'tpu' is not available"),
         ("demo --out data", "data exists and is not the demo's folder"),
     ],
 )

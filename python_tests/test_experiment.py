@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from d3gu_ext.samplers import SAMPLERS
 from filelock import FileLock
 from image_folders import CLASSES, QUICK, cache, files_in, write_domains, write_image, write_lists  # noqa: F401
 from torch import nn
@@ -22,6 +21,7 @@ from d3gu_ext.data.dataset import find_dataset
 from d3gu_ext.data.errors import DivergenceError, InputError
 from d3gu_ext.runs import folder
 from d3gu_ext.runs.oracle import Oracle
+from d3gu_ext.samplers import SAMPLERS
 from d3gu_ext.training.trainer import Trainer
 
 RECIPES = ["frozen", "finetune", "paper"]
@@ -97,6 +97,7 @@ def test_accuracy_is_the_plain_mean_over_targets_with_and_without_the_picks(tmp_
         {"n_init": 3, "subsample": 5},
         {"recipe": "finetune", "precision": "bf16"},
         {"precision": "bf16"},
+        {"device": torch.device("cpu")},
     ],
     ids=str,
 )

@@ -1,7 +1,8 @@
-"""The whole loop on built-in images, in under a minute and with no download."""
+"""The whole loop on built-in images, with no download."""
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -12,6 +13,8 @@ from d3gu_ext.report.results import Results
 from d3gu_ext.runs.experiments import experiment
 from d3gu_ext.runs.files import write_atomically
 from d3gu_ext.training.backbones import SMALL_CNN
+from d3gu_ext.training.devices import find_device
+from d3gu_ext.training.settings import parse_settings
 
 _HEADER = "# The settings of d3gu-run demo\n"
 _SETTINGS = {
@@ -20,19 +23,20 @@ _SETTINGS = {
     "backbone": SMALL_CNN,
     "image_size": 16,
     "bottleneck": 64,
-    "hidden": 64,
+    "hidden": 128,
     "backbone_lr_scale": 1.0,  # it starts untrained
-    "pretrain_steps": 300,
-    "pretrain_lr": 0.01,
-    "stage_steps": 150,
-    "stage_lr": 0.01,
-    "min_crop_area": 0.6,
+    "pretrain_steps": 400,
+    "pretrain_lr": 0.02,
+    "stage_steps": 125,
+    "stage_lr": 0.02,
+    "min_crop_area": 0.85,
     "flip": False,  # a mirrored digit is no digit
 }
 
 
-def demo(out: Path, **settings: object) -> Results:
+def demo(out: Path, **settings: Any) -> Results:
     """Writes `data` and `settings.yaml` into `out`, unless they are there, and runs that experiment in `out/run`."""
+    find_device(parse_settings(_SETTINGS | settings).device)  # refuses bad options before anything is written
     data, config = out / "data", out / "settings.yaml"
     if not (config.is_file() and config.read_bytes().startswith(_HEADER.encode())):
         if out.exists() and (out.is_file() or visible(out)):
@@ -42,4 +46,4 @@ def demo(out: Path, **settings: object) -> Results:
         with tempfile.TemporaryDirectory(prefix=".", dir=out) as scratch:  # so that `data` is whole or absent
             write_digits(Path(scratch, "data"))
             Path(scratch, "data").rename(data)
-    return experiment(data, out=out / "run", config=config, quiet=False, **settings)
+    return experiment(data, out=out / "run", config=config, **settings)

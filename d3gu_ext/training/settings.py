@@ -69,10 +69,10 @@ class Settings(BaseModel):
     def _split_at_commas(cls, targets: object) -> object:
         return [name for name in str(targets).split(",") if name.strip()] if isinstance(targets, str | int) else targets
 
-    @field_validator("backbone", mode="before")
+    @field_validator("backbone", "device", mode="before")
     @classmethod
-    def _path_as_text(cls, backbone: object) -> object:
-        return str(backbone) if isinstance(backbone, Path) else backbone
+    def _as_text(cls, value: object) -> str:
+        return str(value)  # it may be a Path or a torch.device
 
 
 def parse_settings(given: Mapping[str, object], config: Path | None = None) -> Settings:
