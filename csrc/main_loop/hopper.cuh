@@ -67,7 +67,7 @@ __device__ __forceinline__ void consume(Ring<kCols> ring, const Product& product
   // The shuffle shows the compiler that a warp's lanes agree, which keeps the descriptors in uniform registers.
   const int group_row = __shfl_sync(kAllLanes, threadIdx.x / kWarpgroup * 64, 0);
   const int warp_row = threadIdx.x / kWarp * 16;
-  float sums[1][kCols / 2];
+  float sums[1][kCols / 2] = {};  // if left undefined, nvcc 12 waits for each wgmma in turn
   uint32_t step = 0;
   for (int number = blockIdx.x; number < task_count(product); number += gridDim.x) {
     const Task task(product, number);
