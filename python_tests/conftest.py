@@ -13,6 +13,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck), database=None
 )
 settings.load_profile("seeded")
+torch.set_num_threads(1)  # the tests are small, and threads that wait for a busy core slow them severalfold
 
 FORMS = ["cpu-torch", "emulated-hopper", "emulated-portable"]
 if torch.cuda.is_available():
@@ -26,6 +27,12 @@ class Form:
 
     def __call__(self, thing):
         return thing.to(self.device)
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("D3GU_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,6 @@
 import zlib
 
 import numpy as np
-import pytest
 from PIL import Image
 
 COLOURS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40), "yellow": (200, 200, 40)}
@@ -24,12 +23,6 @@ QUICK = {
     "stages": 2,
     "device": "cpu",
 }
-
-
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("D3GU_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache"
 
 
 def write_image(root, name, colour="red"):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from image_folders import QUICK, cache, files_in, write_domains  # noqa: F401
+from image_folders import QUICK, files_in, write_domains
 from typer.testing import CliRunner
 
 import d3gu_ext

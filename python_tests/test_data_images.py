@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from image_folders import cache, write_domains, write_image, write_lists  # noqa: F401
+from image_folders import write_domains, write_image, write_lists
 from PIL import Image
 from scipy.stats import ks_2samp
 from torchvision.transforms import v2

@@ -13,7 +13,7 @@ import pytest
 import safetensors.torch
 import torch
 from filelock import FileLock
-from image_folders import CLASSES, QUICK, cache, files_in, write_domains, write_image, write_lists  # noqa: F401
+from image_folders import CLASSES, QUICK, files_in, write_domains, write_image, write_lists
 from torch import nn
 
 import d3gu_ext as d3
@@ -46,7 +46,7 @@ class CountingBackbone(nn.Module):
     images_seen = 0
 
     def forward(self, images):
-        CountingBackbone.images_seen += int(images.flatten(1).any(dim=1).sum())  # a blank one only asks for the shape
+        CountingBackbone.images_seen += int(images[:, 0, 0, 0].count_nonzero())  # the trial image starts with a zero
         return images.mean(dim=(2, 3))
 
 
@@ -176,7 +176,7 @@ def test_another_seed_gives_another_run(data, tmp_path):
     assert first.stages[1].picks != second.stages[1].picks
 
 
-def test_images_are_encoded_once_for_all_runs(data, monkeypatch, cache):  # noqa: F811
+def test_images_are_encoded_once_for_all_runs(data, monkeypatch, cache):
     monkeypatch.setattr(CountingBackbone, "images_seen", 0)
     run(data, data / "first", backbone=CountingBackbone())
     run(data, data / "runs/second", backbone=CountingBackbone(), source="shop")
@@ -185,6 +185,19 @@ def test_images_are_encoded_once_for_all_runs(data, monkeypatch, cache):  # noqa
     run(data, data / "runs/third", backbone=CountingBackbone())
     assert CountingBackbone.images_seen == 18 + 9 + 12 + 1
     assert [path.name for path in cache.iterdir()] == ["features"]
+
+
+def test_a_backbone_whose_code_changed_is_encoded_again(data, tmp_path, monkeypatch, cache):
+    run(data, tmp_path / "first", backbone=CountingBackbone(), stages=0)
+    monkeypatch.setattr(CountingBackbone, "forward", lambda self, images: images.amax(dim=(2, 3)))
+    run(data, tmp_path / "second", backbone=CountingBackbone(), stages=0)
+    assert len(list((cache / "features").iterdir())) == 2
+
+
+def test_names_that_look_like_formulas_stay_text_in_a_spreadsheet(tmp_path, out):
+    run(write_domains(tmp_path / "data", **{"studio": 18, "=1+1": 9}), out, stages=1)
+    with (out / "round-1/picks.csv").open() as file:
+        assert {(row["domain"], row["path"][:6]) for row in csv.DictReader(file)} == {("'=1+1", "'=1+1/")}
 
 
 def test_the_callers_module_and_random_state_are_left_alone(data, out):

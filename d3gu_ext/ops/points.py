@@ -52,7 +52,10 @@ class Points:
         return len(self.norms)
 
     def __getitem__(self, rows: Tensor | slice) -> "Points":
-        return Points(self.values[rows], self.operand[rows], self.norms[rows], self.frame)
+        def take(tensor: Tensor) -> Tensor:
+            return tensor[rows] if isinstance(rows, slice) else tensor.index_select(0, rows)  # faster than indexing
+
+        return Points(take(self.values), take(self.operand), take(self.norms), self.frame)
 
     def without(self, rows: Tensor) -> "Points":
         """The same points, numbered as before, except that `nearest` never chooses `rows` as a centre."""

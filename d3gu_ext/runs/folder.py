@@ -135,7 +135,7 @@ class RunFolder:
 
     def save_picks(self, number: int, picks: Sequence[Pick]) -> None:
         table = io.StringIO()
-        csv.writer(table).writerows([[*Pick._fields, "label"], *([*pick, ""] for pick in picks)])
+        csv.writer(table).writerows([[*Pick._fields, "label"], *([*map(_as_cell, pick), ""] for pick in picks)])
         write_atomically(self.path / f"round-{number}" / "picks.csv", table.getvalue().encode(errors="surrogateescape"))
 
     def save_labels(self, number: int, labels: list[Label]) -> None:
@@ -159,6 +159,11 @@ class RunFolder:
 
     def _write(self, name: str, record: BaseModel) -> None:
         write_atomically(self.path / name, f"{json.dumps(record.model_dump(), indent=2)}\n".encode())
+
+
+def _as_cell(value: object) -> object:
+    """A spreadsheet would run a name that starts like a formula, unless an apostrophe comes first."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r'")) else value
 
 
 def _save(path: Path, tensors: dict[str, Tensor]) -> None:

@@ -26,6 +26,7 @@ class Backbone:
     dim: int
     views: Views
     fingerprint: str  # of its structure, weights and preprocessing
+    response: str  # a digest of its rounded output for one image, which notices a change to its code alone
 
 
 def load_backbone(backbone: str | nn.Module, image_size: int) -> Backbone:
@@ -41,7 +42,9 @@ def load_backbone(backbone: str | nn.Module, image_size: int) -> Backbone:
     fingerprint = hashlib.sha256(f"{structure} {views.size} {views.mean} {views.std}".encode())
     for tensor in module.state_dict().values():
         fingerprint.update(tensor.contiguous().flatten().view(torch.uint8).numpy().data)
-    return Backbone(module.eval(), _feature_count(module, image_size), views, fingerprint.hexdigest())
+    features = _trial_features(module.eval(), image_size)
+    response = hashlib.sha256(" ".join(f"{part.norm():.2e}" for part in features.chunk(3)).encode())
+    return Backbone(module, len(features), views, fingerprint.hexdigest(), response.hexdigest())
 
 
 def small_cnn() -> nn.Module:
@@ -95,8 +98,8 @@ def _architecture_of(weights: Path) -> str:
 
 
 @torch.no_grad()
-def _feature_count(module: nn.Module, image_size: int) -> int:
-    images = torch.zeros(1, 3, image_size, image_size)
+def _trial_features(module: nn.Module, image_size: int) -> torch.Tensor:
+    images = torch.arange(3.0 * image_size**2).sqrt().sin().view(1, 3, image_size, image_size)
     try:
         features = module(images)
     except (RuntimeError, AssertionError) as error:
@@ -106,4 +109,4 @@ def _feature_count(module: nn.Module, image_size: int) -> int:
         raise InputError(f"the backbone must return features of shape [images, features], got {got} for one image")
     if not features.isfinite().all():
         raise InputError("the backbone returns NaN or infinite features")
-    return features.shape[1]
+    return features[0]

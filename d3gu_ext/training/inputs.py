@@ -67,5 +67,5 @@ def feature_cache(backbone: Backbone, device: torch.device, bf16: bool) -> RowCa
             raise InputError("the backbone returns NaN or infinite features for some of the images")
         return features
 
-    name = f"features/{backbone.fingerprint[:24]}-{'bf16' if bf16 else 'fp32'}"
+    name = f"features/{backbone.fingerprint[:24]}-{backbone.response[:8]}-{'bf16' if bf16 else 'fp32'}"
     return RowCache(name, backbone.views.stored_size, (backbone.dim,), np.float32, encode)
