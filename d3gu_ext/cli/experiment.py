@@ -27,7 +27,7 @@ def experiment(
     targets: Annotated[str | None, _option("A,B", "The domains to adapt to.", "all others")] = None,
     recipe: Annotated[str | None, _option("NAME", "frozen, finetune or paper.", "frozen")] = None,
     backbone: Annotated[str | None, _option("NAME", "A timm model, or a weights file.", "the recipe's")] = None,
-    sampler: Annotated[str | None, _option("NAME", "gu-kmeans, gu, gu-cls, kmeans or random.", "gu-kmeans")] = None,
+    sampler: Annotated[str | None, _option("NAME", "Such as random or clue, or module:function.", "gu-kmeans")] = None,
     loss: Annotated[str | None, _option("NAME", "decomposed, all-way, binary or none.", "decomposed")] = None,
     budget: Annotated[int | None, _option("N", "Images to label in each stage.", "30")] = None,
     stages: Annotated[int | None, _option("N", "Rounds of picking and training after the pretraining.", "4")] = None,

@@ -17,7 +17,8 @@ from d3gu_ext.report.results import Results
 from d3gu_ext.runs.folder import Manifest, RunFolder, holds_only_runs
 from d3gu_ext.runs.loop import StageLoop
 from d3gu_ext.runs.oracle import Oracle
-from d3gu_ext.samplers import SAMPLERS
+from d3gu_ext.runs.samplers import find_sampler, name_of
+from d3gu_ext.samplers import Sampler
 from d3gu_ext.training.backbones import load_backbone
 from d3gu_ext.training.devices import derive_seed, find_device, seeded
 from d3gu_ext.training.learner import LearnerFactory
@@ -33,7 +34,8 @@ def experiment(
 
     `data` is a folder of domains (docs/data.md). `settings` are those of docs/experiments.md and override the YAML
     file `config`; only `source` is required. `backbone` may also be an `nn.Module` from images [B, 3, S, S] to
-    features [B, D], which is copied. Calling again with the same arguments goes on from the last checkpoint.
+    features [B, D], which is copied, and `sampler` a function (docs/sampler.md). Calling again with the same
+    arguments goes on from the last checkpoint.
 
     Raises `InputError`, a `ValueError`, before anything is trained or written, if the input cannot be used.
 
@@ -44,16 +46,36 @@ def experiment(
     module = settings.get("backbone")
     if isinstance(module, nn.Module):
         settings["backbone"] = f"module {type(module).__name__}"
+    if callable(sampler := settings.get("sampler")):
+        settings["sampler"] = name_of(sampler)
     given = parse_settings(settings, Path(config).expanduser() if config else None)
     folder, progress = RunFolder(Path(out).expanduser()), Progress(quiet)
     dataset = find_dataset(Path(data).expanduser(), given.source, given.targets, ignore=holds_only_runs)
-    return _run(folder, dataset, given, module if isinstance(module, nn.Module) else None, progress)
+    return run_experiment(
+        folder,
+        dataset,
+        given,
+        progress,
+        module=module if isinstance(module, nn.Module) else None,
+        sampler=sampler if callable(sampler) else None,
+    )
 
 
-def _run(folder: RunFolder, dataset: Dataset, given: Settings, module: nn.Module | None, progress: Progress) -> Results:
+def run_experiment(
+    folder: RunFolder,
+    dataset: Dataset,
+    given: Settings,
+    progress: Progress,
+    *,
+    module: nn.Module | None = None,
+    sampler: Sampler | None = None,
+    pretrained: RunFolder | None = None,
+) -> Results:
+    """`module` and `sampler` stand in for those named in the settings. `pretrained` lends its stage 0."""
     # The quick checks come first, then the download of the backbone, then the reading of every image.
     settings, device = with_recipe(given, dataset), find_device(given.device)
-    _check_picking(settings, dataset)
+    sampler = sampler or find_sampler(settings)
+    check_picking(settings, dataset)
     folder.check_settings(settings)
     for line in dataset.describe():
         progress.say(line)
@@ -61,7 +83,7 @@ def _run(folder: RunFolder, dataset: Dataset, given: Settings, module: nn.Module
         backbone = load_backbone(settings.backbone if module is None else module, settings.image_size)
     factory = LearnerFactory(backbone, settings, device)
     dataset, hashes = inspect_images(dataset, factory.cache.positions(), settings.skip_broken, progress)
-    _check_picking(settings, dataset)
+    check_picking(settings, dataset)
     factory.cache.check_space(hashes)
 
     manifest = Manifest(
@@ -72,6 +94,8 @@ def _run(folder: RunFolder, dataset: Dataset, given: Settings, module: nn.Module
     )
     with folder.claim(manifest):
         progress.say(_plan(settings, dataset, device))
+        if pretrained and not folder.results().stages:
+            folder.finish_stage(pretrained.weights(0), Results(stages=pretrained.results().stages[:1]))
         results = folder.results()
         if results.stages:
             progress.say(f"{folder.path} has finished stage {len(results.stages) - 1} already.")
@@ -79,15 +103,13 @@ def _run(folder: RunFolder, dataset: Dataset, given: Settings, module: nn.Module
             return results
         try:
             learner = factory.build(dataset, hashes, progress)
-            return StageLoop(folder, dataset, hashes, learner, settings, progress).run(Oracle(dataset))
+            return StageLoop(folder, dataset, hashes, learner, sampler, settings, progress).run(Oracle(dataset))
         except torch.OutOfMemoryError as error:
             advice = "a smaller source_batch and target_batch, with another --out, would need less"
             raise MemoryError(f"{device} has too little free memory ({advice})") from error
 
 
-def _check_picking(settings: Settings, dataset: Dataset) -> None:
-    if settings.sampler not in SAMPLERS:
-        raise InputError(f"sampler must be one of {', '.join(SAMPLERS)}, got {settings.sampler!r}")
+def check_picking(settings: Settings, dataset: Dataset) -> None:
     pool = len(dataset.pool_rows())
     if settings.stages and settings.budget > pool:
         raise InputError(f"the budget of {settings.budget:,} is above the pool of {count(pool, 'target image')}")

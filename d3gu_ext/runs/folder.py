@@ -57,6 +57,18 @@ class Round(BaseModel):
     labels: list[Label]
 
 
+class Prototype(BaseModel):
+    """An image that LAMDA labelled with the model's own guess."""
+
+    path: str
+    label: str
+    confidence: float
+
+
+class Prototypes(BaseModel):
+    prototypes: list[Prototype]
+
+
 def is_run_folder(path: Path) -> bool:
     return (path / "run.json").is_file()
 
@@ -144,6 +156,13 @@ class RunFolder:
     def labels(self, number: int) -> list[Label] | None:
         name = f"round-{number}/labels.json"
         return self._read(name, Round).labels if (self.path / name).exists() else None
+
+    def save_prototypes(self, number: int, prototypes: list[Prototype]) -> None:
+        self._write(f"round-{number}/prototypes.json", Prototypes(prototypes=prototypes))
+
+    def prototypes(self, number: int) -> list[Prototype]:
+        name = f"round-{number}/prototypes.json"
+        return self._read(name, Prototypes).prototypes if (self.path / name).exists() else []
 
     def _checkpoint(self, stage: int) -> Path:
         return self.path / "checkpoints" / f"stage-{stage}.safetensors"

@@ -11,9 +11,9 @@ from d3gu_ext.data.dataset import SOURCE, Dataset
 from d3gu_ext.data.errors import DivergenceError, InputError, count
 from d3gu_ext.data.progress import Progress
 from d3gu_ext.report.results import Results, StageResult
-from d3gu_ext.runs.folder import Label, Pick, RunFolder
+from d3gu_ext.runs.folder import Label, Pick, Prototype, RunFolder
 from d3gu_ext.runs.oracle import Oracle
-from d3gu_ext.samplers import select
+from d3gu_ext.samplers import Sampler, select
 from d3gu_ext.training.batches import TrainingSet
 from d3gu_ext.training.devices import derive_seed
 from d3gu_ext.training.learner import Learner
@@ -30,11 +30,12 @@ class StageLoop:
         dataset: Dataset,
         hashes: Sequence[bytes],
         learner: Learner,
+        sampler: Sampler,
         settings: Settings,
         progress: Progress,
     ) -> None:
         self._folder, self._dataset, self._hashes = folder, dataset, hashes
-        self._learner, self._settings, self._progress = learner, settings, progress
+        self._learner, self._sampler, self._settings, self._progress = learner, sampler, settings, progress
         self._target_rows = np.flatnonzero([sample.domain != SOURCE for sample in dataset.samples])
         self._features: Tensor | None = None  # of those rows, under the present weights
 
@@ -64,36 +65,40 @@ class StageLoop:
 
     @torch.no_grad()
     def _pick(self, pool: np.ndarray, stage: int) -> list[int]:
-        settings, model, dataset = self._settings, self._learner.model, self._dataset
+        settings, model = self._settings, self._learner.model
         if len(pool) < settings.budget:
             self._progress.say(f"Round {stage} is short: only {count(len(pool), 'image')} left to label.")
-        features = self._features_of(pool)
-        chosen = select(
-            features,
+        selection = select(
+            self._features_of(pool),
             min(settings.budget, len(pool)),
-            method=settings.sampler,
+            method=self._sampler,
             classifier=model.classifier,
             discriminator=model.discriminator,
-            loss=settings.loss,
-            alpha=settings.alpha,
-            beta=settings.beta,
+            labelled=self._features_of(np.array(list(self._labels(range(1, stage))), dtype=np.int64)),
+            free_prototypes=2 * stage * settings.budget if settings.pseudo_prototypes else 0,
             seed=derive_seed(settings.seed, "picks", stage),
-            n_init=settings.n_init,
-            subsample=settings.subsample,
-        ).indices
-        rows = pool[chosen.cpu().numpy()].tolist()
-        confidences, suggestions = model.classifier(features[chosen]).softmax(dim=1).max(dim=1)
-        samples = [dataset.samples[row] for row in rows]
-        self._folder.save_picks(
-            stage,
-            [
-                Pick(sample.name, dataset.domains[sample.domain], dataset.classes[suggestion], round(confidence, 4))
-                for sample, suggestion, confidence in zip(
-                    samples, suggestions.tolist(), confidences.tolist(), strict=True
-                )
-            ],
+            **settings.model_dump(
+                include={"loss", "alpha", "beta", "n_init", "subsample", "temperature", "neighbours"}
+            ),
         )
-        return rows
+        if selection.prototypes is not None:
+            guesses = self._with_suggestions(pool[selection.prototypes.cpu().numpy()])
+            self._folder.save_prototypes(
+                stage,
+                [Prototype(path=each.path, label=each.suggestion, confidence=each.confidence) for each in guesses],
+            )
+        rows = pool[selection.indices.cpu().numpy()]
+        self._folder.save_picks(stage, self._with_suggestions(rows))
+        return rows.tolist()
+
+    def _with_suggestions(self, rows: np.ndarray) -> list[Pick]:
+        dataset = self._dataset
+        confidences, suggestions = self._learner.model.classifier(self._features_of(rows)).softmax(dim=1).max(dim=1)
+        samples = [dataset.samples[row] for row in rows]
+        return [
+            Pick(sample.name, dataset.domains[sample.domain], dataset.classes[suggestion], round(confidence, 4))
+            for sample, suggestion, confidence in zip(samples, suggestions.tolist(), confidences.tolist(), strict=True)
+        ]
 
     def _record(self, rows: Sequence[int], labels: Sequence[int], number: int) -> None:
         samples, classes = self._dataset.samples, self._dataset.classes
@@ -122,7 +127,8 @@ class StageLoop:
         dataset, labels = self._dataset, self._labels(range(1, stage + 1))
         domains = [dataset.train_rows(domain) for domain in range(len(dataset.domains))]
         source_labels = {row: dataset.samples[row].label for row in domains[SOURCE].tolist()}
-        self._train(TrainingSet(domains, source_labels | labels), stage)
+        guesses = [(dataset.classes.index(each.label), each.confidence) for each in self._folder.prototypes(stage)]
+        self._train(TrainingSet(domains, source_labels | labels, guesses), stage)
 
         predictions = np.full(len(dataset.samples), -1)
         logits = self._learner.model.classifier(self._features_of(self._target_rows))

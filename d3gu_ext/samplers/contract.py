@@ -23,10 +23,14 @@ class Pool:
     """The unlabelled rows, the heads, and the settings of `select`."""
 
     features: Tensor  # [N, D], finite and contiguous
+    labelled: Tensor  # [L, D], the rows that have labels already; L may be 0
     model: Model
     beta: float
     n_init: int
     subsample: int | None
+    temperature: float
+    neighbours: int
+    free_prototypes: int
     generator: Generator  # on the features' device, and the only source of randomness
 
     def shuffled_rows(self) -> Tensor:
@@ -38,6 +42,7 @@ class Selection:
     indices: Tensor  # [budget] int64, different rows of the pool
     scores: Tensor  # [N], what the method thinks each row of the pool is worth; higher is better
     centroids: Tensor | None = None  # [budget, D] if the method clusters; `indices[i]` stands for centroid i
+    prototypes: Tensor | None = None  # other rows, so sure that training may take their predicted class
 
 
 Sampler = Callable[[Pool, int], Selection]

@@ -20,16 +20,20 @@ def select(
     features: Tensor,
     budget: int,
     *,
-    method: str = "gu-kmeans",
+    method: str | Sampler = "gu-kmeans",
     classifier: nn.Module | None = None,
     discriminator: nn.Module | None = None,
     loss: str | None = None,
     source_side: str | None = None,
+    labelled: Tensor | None = None,
     alpha: float = 1.0,
     beta: float = 4.0,
     seed: int = 0,
     n_init: int = 1,
     subsample: int | None = None,
+    temperature: float = 1.0,
+    neighbours: int = 10,
+    free_prototypes: int = 0,
 ) -> Selection:
     """The `budget` different rows of `features` [N, D] that are most worth labelling.
 
@@ -37,7 +41,7 @@ def select(
     variety. Methods that cluster keep the best of `n_init` starts, and cluster only `subsample` random rows if that is
     given. The same seed, input and hardware give the same picks.
     """
-    if method not in SAMPLERS:
+    if not callable(method) and method not in SAMPLERS:
         raise ValueError(f"method must be one of {', '.join(SAMPLERS)}, got {method!r}")
     features, budget = checked_rows("features", features), checked_count("budget", budget)
     if budget > len(features):
@@ -46,5 +50,7 @@ def select(
     n_init = checked_count("n_init", n_init)
     subsample = None if subsample is None else checked_count("subsample", subsample, least=budget)
     model = Model(classifier, discriminator, loss, alpha, source_side)
-    pool = Pool(features, model, beta, n_init, subsample, make_generator(seed, features.device))
-    return SAMPLERS[method](pool, budget)
+    labelled = features[:0] if labelled is None else checked_rows("labelled", labelled, beside=("features", features))
+    settings = beta, n_init, subsample, temperature, neighbours, free_prototypes
+    pool = Pool(features, labelled.to(features.dtype), model, *settings, make_generator(seed, features.device))
+    return (method if callable(method) else SAMPLERS[method])(pool, budget)

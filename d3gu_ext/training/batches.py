@@ -1,7 +1,8 @@
 """Which images each step trains on."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,19 @@ class TrainingSet:
 
     domains: list[np.ndarray]  # the rows of the source, then of each target
     labels: Mapping[int, int]  # by row
+    guesses: Sequence[tuple[int, float]] = ()  # the class and confidence of each pseudo-labelled prototype
+
+    def source_chances(self) -> np.ndarray:
+        """LAMDA's chance for each source row, under which classes come up as often as they seem to in the targets."""
+        source = self.domains[0].tolist()
+        classes = [self.labels[row] for row in source]
+        in_source = Counter(classes)
+        seen: Counter[int] = Counter(self.labels.values()) - in_source
+        estimate = {label: 1.0 + seen[label] for label in in_source}
+        for label, confidence in self.guesses:
+            estimate[label] = estimate.get(label, 1.0) + confidence
+        chances = np.array([estimate[label] / in_source[label] for label in classes])
+        return chances / chances.sum()
 
 
 @dataclass(frozen=True)
@@ -32,7 +46,10 @@ def batches(data: TrainingSet, settings: Settings, seed: int) -> Iterator[Batch]
     source, *targets = data.domains
     labelled = [rows[np.isin(rows, list(data.labels))] for rows in targets]
     seeds = iter(np.random.SeedSequence(seed).spawn(1 + 2 * len(targets)))
-    by_domain = [_shuffled(source, settings.source_batch, next(seeds), drop_last=True)]
+    if settings.resample_source and any(map(len, labelled)):
+        by_domain = [_resampled(source, settings.source_batch, next(seeds), data.source_chances())]
+    else:
+        by_domain = [_shuffled(source, settings.source_batch, next(seeds), drop_last=True)]
     if settings.loss != "none":  # only the domain loss has a use for images without a label
         by_domain += [_shuffled(rows, settings.target_batch, next(seeds), drop_last=True) for rows in targets]
     picked = [_shuffled(rows, settings.labelled_batch, next(seeds), drop_last=False) for rows in labelled if len(rows)]
@@ -57,3 +74,9 @@ def _shuffled(rows: np.ndarray, size: int, seed: np.random.SeedSequence, drop_la
     while True:
         order = random.permutation(rows)
         yield from (order[start : start + size] for start in range(0, end, size))
+
+
+def _resampled(rows: np.ndarray, size: int, seed: np.random.SeedSequence, chances: np.ndarray) -> Iterator[np.ndarray]:
+    random, cumulative = np.random.default_rng(seed), chances.cumsum()[:-1]
+    while True:
+        yield rows[cumulative.searchsorted(random.random(min(size, len(rows))), side="right")]

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from d3gu_ext.nn import Discriminator
+from d3gu_ext.nn import CosineClassifier, Discriminator
 from d3gu_ext.nn.discriminator import xavier_linear
 from d3gu_ext.training.settings import Settings
 
@@ -16,7 +16,11 @@ class Model(nn.Module):
         super().__init__()
         self.backbone = backbone
         self.bottleneck = xavier_linear(dim, settings.bottleneck)
-        self.classifier = xavier_linear(settings.bottleneck, classes)
+        self.activation: nn.Module = nn.Identity()
+        self.classifier: nn.Module = xavier_linear(settings.bottleneck, classes)
+        if settings.cosine_head:  # LAMDA's
+            self.activation = nn.Sequential(nn.BatchNorm1d(settings.bottleneck), nn.ReLU())
+            self.classifier = CosineClassifier(settings.bottleneck, classes)
         self.discriminator = (
             None
             if settings.loss == "none"
@@ -24,7 +28,7 @@ class Model(nn.Module):
         )
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.bottleneck(self.backbone(inputs))
+        return self.activation(self.bottleneck(self.backbone(inputs)))
 
 
 class Standardise(nn.Module):

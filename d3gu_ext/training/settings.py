@@ -41,6 +41,9 @@ class Settings(BaseModel):
     beta: NonNegativeFloat = 4.0
     n_init: PositiveInt = 1
     subsample: PositiveInt | None = None
+    temperature: PositiveFloat = 1.0
+    neighbours: Annotated[int, Field(ge=1, le=16)] = 10
+    pseudo_prototypes: bool = False
 
     backbone: str = "vit_small_patch14_dinov2.lvd142m"
     image_size: Annotated[int, Field(ge=8)] = 224
@@ -48,6 +51,9 @@ class Settings(BaseModel):
     hidden: PositiveInt = 512
     loss: Literal["decomposed", "all-way", "binary", "none"] = "decomposed"
     alpha: NonNegativeFloat = 1.0
+    cosine_head: bool = False
+    margin_loss: bool = False
+    resample_source: bool = False
 
     source_batch: PositiveInt = 64
     target_batch: PositiveInt = 32

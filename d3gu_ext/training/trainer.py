@@ -53,7 +53,7 @@ class Trainer:
             inputs = learner.inputs.for_training(batch.rows)
             with mixed_precision(learner.bf16, learner.device):
                 # All parts go through together, so that they share BatchNorm's statistics.
-                loss = adversarial_loss(self._model, self._model(inputs), batch, self._settings.alpha, reversal)
+                loss = adversarial_loss(self._model, self._model(inputs), batch, self._settings, reversal)
         loss.backward()
         for group in self._optimiser.param_groups:
             group["lr"] = group["lr_scale"] * self.learning_rate()
