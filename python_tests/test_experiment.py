@@ -20,7 +20,7 @@ import d3gu_ext as d3
 from d3gu_ext.data.dataset import find_dataset
 from d3gu_ext.data.errors import DivergenceError, InputError
 from d3gu_ext.runs import folder
-from d3gu_ext.runs.oracle import Oracle
+from d3gu_ext.runs.oracle import score
 from d3gu_ext.samplers import SAMPLERS
 from d3gu_ext.training.trainer import Trainer
 
@@ -66,7 +66,7 @@ def test_a_run_learns_colours_and_records_each_round(data, out, recipe, device):
         with (out / f"round-{number}/picks.csv").open() as file:
             picks = list(csv.DictReader(file))
         labels = json.loads((out / f"round-{number}/labels.json").read_text())["labels"]
-        assert list(picks[0]) == ["path", "domain", "suggestion", "confidence", "label"]
+        assert list(picks[0]) == ["path", "domain", "suggestion", "confidence", "label", "sample_id"]
         for path, pick, label in zip(stages[number]["picks"], picks, labels, strict=True):
             domain, colour, _ = path.split("/")
             assert (pick["path"], pick["domain"], pick["suggestion"], pick["label"]) == (path, domain, colour, "")
@@ -82,7 +82,7 @@ def test_accuracy_is_the_plain_mean_over_targets_with_and_without_the_picks(tmp_
     dataset = find_dataset(write_domains(tmp_path, s=2, t=4, u=2), "s")
     predictions = np.array([sample.label for sample in dataset.samples])
     predictions[[2, 3, 4]] = 9  # t, rows 2 to 5, has one right; u has both
-    result = Oracle(dataset).score(predictions, labelled=[2, 5, 6], picks=[2, 5])
+    result = score(dataset, predictions, labelled=[2, 5, 6], picks=[2, 5])
     assert (result.labels, result.accuracy, result.accuracy_unpicked) == (3, 62.5, 50)
     assert result.domains["t"].model_dump() == {"accuracy": 25, "accuracy_unpicked": 0, "picked": 2}
     assert result.domains["u"].model_dump() == {"accuracy": 100, "accuracy_unpicked": 100, "picked": 0}
@@ -146,8 +146,8 @@ def test_a_run_stopped_after_every_single_write_ends_as_an_unbroken_one(data, tm
     write, take_step, steps = folder.write_atomically, Trainer.take_step, []
 
     def write_and_stop(path, content):
-        again = path.name == "picks.csv" or (path.suffix == ".safetensors" and "unfinished" not in path.name)
-        again = again and path.exists()  # these count only once a later file is written
+        # A stage's weights count only once a later file is written.
+        again = path.suffix == ".safetensors" and "unfinished" not in path.name and path.exists()
         write(path, content)
         if not again:
             raise KeyboardInterrupt

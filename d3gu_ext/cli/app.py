@@ -6,13 +6,16 @@ import sys
 import typer
 
 from d3gu_ext.cli.check import check
+from d3gu_ext.cli.deployment import export, predict
 from d3gu_ext.cli.experiment import demo, experiment
+from d3gu_ext.cli.labelling import continue_, start, status
 
 _WHAT_TO_TRY = """\
 d3gu-run picks the few images worth labelling, and trains one classifier for many domains. Try:
 
   d3gu-run demo                                      the whole loop on built-in images; no download
-  d3gu-run experiment DATA --source NAME --out DIR   the same on your images, in DATA/<domain>/<class>/
+  d3gu-run start DATA --source NAME --out DIR        pick images of your own for you to label
+  d3gu-run experiment DATA --source NAME --out DIR   simulate that on labelled images, in DATA/<domain>/<class>/
   d3gu-run check                                     test the kernels on this GPU
 
 Add --help to any of them for its options."""
@@ -20,8 +23,8 @@ Add --help to any of them for its options."""
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for command in (demo, experiment, check):
-    app.command()(command)
+for command in (demo, start, continue_, status, predict, export, experiment, check):
+    app.command(command.__name__.removesuffix("_"))(command)
 
 
 @app.callback(invoke_without_command=True)

@@ -13,6 +13,7 @@ from d3gu_ext.data.layout import Reading, subfolders
 from d3gu_ext.data.lists import find_lists, read_lists
 
 SOURCE = 0
+UNKNOWN = -1  # the class of an unlabelled image, or the domain of a validation image
 
 
 class Sample(NamedTuple):
@@ -32,12 +33,13 @@ class Dataset:
     classes: list[str]
     samples: list[Sample]
     notes: list[str]
+    labelled: bool = True  # whether the targets' classes are known, as they are in an experiment
 
     def __post_init__(self) -> None:
         for domain, name in enumerate(self.domains):
             if not len(self.train_rows(domain)):
                 raise InputError(f"domain {name} has no images; add some, or leave it out by naming the targets")
-            if domain != SOURCE and not len(self.test_rows(domain)):
+            if domain != SOURCE and self.labelled and not len(self.test_rows(domain)):
                 raise InputError(f"the test set of domain {name} has no images")
         if len(self.classes) < 2:
             raise InputError(f"there is only one class, {self.classes[0]}; expected {self.root / 'DOMAIN' / 'CLASS'}")
@@ -70,11 +72,10 @@ class Dataset:
             labels = {sample.label for sample in self.samples if sample.domain == domain}
             train, test = self.train_rows(domain), self.test_rows(domain)
             own_test = "" if domain == SOURCE or np.array_equal(train, test) else f" and {len(test):,} to test on"
-            lines.append(
-                f"{'Source' if domain == SOURCE else 'Target'} {name}: {count(len(train), 'image')}{own_test}, "
-                f"{len(labels):,} of {len(self.classes):,} classes"
-            )
-            if new := [self.classes[label] for label in sorted(labels - in_source)]:
+            classes = "" if UNKNOWN in labels else f", {len(labels):,} of {len(self.classes):,} classes"
+            role = "Source" if domain == SOURCE else "Target"
+            lines.append(f"{role} {name}: {count(len(train), 'image')}{own_test if len(test) else ''}{classes}")
+            if new := [self.classes[label] for label in sorted(labels - in_source - {UNKNOWN})]:
                 warnings.append(f"{name} has classes that the source lacks, to be learnt from picks alone: {some(new)}")
         return [*lines, *warnings, *self.notes]
 
@@ -83,18 +84,22 @@ def find_dataset(
     root: Path, source: str, targets: Sequence[str] | None = None, ignore: Callable[[Path], bool] = lambda _: False
 ) -> Dataset:
     """The images under `root`: those of its list files if it has any, else those of its folders, but for `ignore`."""
-    if not root.is_dir():
-        problem = "is a file; give a folder, unpacked if it is an archive" if root.exists() else "does not exist"
-        raise InputError(f"the data folder {root} {problem}")
+    require_folder(root, "data")
     if lists := find_lists(root):
-        reading = read_lists(root, lists, _choose(list(lists), source, targets, f"the list files in {root}"))
+        reading = read_lists(root, lists, choose_domains(list(lists), source, targets, f"the list files in {root}"))
     else:
         folders = [folder.name for folder in subfolders(root) if not ignore(folder)]
-        reading = read_folders(root, _choose(folders, source, targets, f"the folders in {root}"))
+        reading = read_folders(root, choose_domains(folders, source, targets, f"the folders in {root}"))
     return Dataset(root, list(reading.domains), reading.classes, _samples(reading), reading.notes)
 
 
-def _choose(found: list[str], source: str, targets: Sequence[str] | None, where: str) -> list[str]:
+def require_folder(path: Path, role: str) -> None:
+    if not path.is_dir():
+        problem = "is a file; give a folder, unpacked if it is an archive" if path.exists() else "does not exist"
+        raise InputError(f"the {role} folder {path} {problem}")
+
+
+def choose_domains(found: list[str], source: str, targets: Sequence[str] | None, where: str) -> list[str]:
     chosen = [source, *([name for name in found if name != source] if targets is None else targets)]
     for name in chosen:
         if name not in found:

@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 def decode(path: Path, size: int) -> np.ndarray:
     """Bytes [size, size, 3], resized bicubically without keeping the aspect ratio, as in the paper."""
     with Image.open(path) as image:
-        return np.asarray(_upright_rgb(image).resize((size, size), Image.Resampling.BICUBIC))
+        return np.asarray(upright_rgb(image).resize((size, size), Image.Resampling.BICUBIC))
 
 
 def fault(path: Path) -> str | None:
@@ -23,7 +23,7 @@ def fault(path: Path) -> str | None:
     try:
         with Image.open(path) as image:
             image.draft(None, (1, 1))  # a JPEG is then read to its end at a fraction of the cost
-            _upright_rgb(image)
+            upright_rgb(image)
     except UnidentifiedImageError:
         return "not an image" if path.stat().st_size else "empty file"
     except Exception as error:  # Pillow's decoders raise many types
@@ -50,7 +50,7 @@ def in_batches(read: Callable[[Path], Result], paths: Sequence[Path], size: int)
             yield batch
 
 
-def _upright_rgb(image: Image.Image) -> Image.Image:
+def upright_rgb(image: Image.Image) -> Image.Image:
     image = ImageOps.exif_transpose(image)
     if image.mode == "F":
         raise ValueError("floating-point pixels have no fixed range; save it with 8 or 16 bits")

@@ -1,11 +1,11 @@
 """Data as a tree: `<domain>/<class>/<image>`."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from d3gu_ext.data.errors import InputError, count, some
-from d3gu_ext.data.layout import IMAGE_SUFFIXES, Labels, Reading, Split, files_below, subfolders
+from d3gu_ext.data.layout import Labels, Reading, Split, files_below, is_image, subfolders
 
 _VALIDATION = ("val", "valid", "validation")
 
@@ -27,6 +27,18 @@ def read_folders(root: Path, domains: Sequence[str]) -> Reading:
     return reading
 
 
+def image_names(
+    root: Path, folder: Path, notes: list[str], ignore: Callable[[Path], bool] = lambda _: False
+) -> list[str]:
+    """The path from `root` of each image below `folder`."""
+    images: list[str] = []
+    others: list[str] = []
+    for path in files_below(folder, ignore):
+        (images if is_image(path) else others).append(_name(root, path))
+    notes += _left_out(others, "file", "of no known image type")
+    return images
+
+
 def _unwrapped(folder: Path) -> Path:
     """Office-31 keeps its classes in `<domain>/images`, and archivers like to repeat the folder's name."""
     inner = subfolders(folder)
@@ -36,24 +48,24 @@ def _unwrapped(folder: Path) -> Path:
 
 
 def _labels(root: Path, folder: Path, notes: list[str]) -> Labels:
-    labels, classless, others = {}, [], []
-    for path in files_below(folder):
-        parts = path.parts[len(folder.parts) :]
-        if path.suffix[1:].lower() not in IMAGE_SUFFIXES:
-            others.append(_name(root, path))
-        elif len(parts) == 1:
-            classless.append(_name(root, path))
+    labels, classless = {}, []
+    for name in image_names(root, folder, notes):
+        parts = name.split("/")[len(folder.parts) - len(root.parts) :]
+        if len(parts) == 1:
+            classless.append(name)
         else:
-            labels[_name(root, path)] = unicodedata.normalize("NFC", parts[0])  # macOS spells accents its own way
+            labels[name] = unicodedata.normalize("NFC", parts[0])  # macOS spells accents its own way
     if classless and not labels:
         raise InputError(
-            f"the images in {folder} are not in class folders. An experiment needs the class of every image, "
+            f"the images in {folder} are not in class folders. The class of each is needed, "
             f"as in {folder / 'CLASS' / Path(classless[0]).name}"
         )
-    for names, noun, reason in ((classless, "image", "in no class folder"), (others, "file", "of no known image type")):
-        if names:
-            notes.append(f"Left out {count(len(names), noun)} {reason}: {some(names, 3)}")
+    notes += _left_out(classless, "image", "in no class folder")
     return labels
+
+
+def _left_out(names: Sequence[str], noun: str, reason: str) -> list[str]:
+    return [f"Left out {count(len(names), noun)} {reason}: {some(names, 3)}"] if names else []
 
 
 def _name(root: Path, path: Path) -> str:

@@ -1,6 +1,6 @@
 """What the two layouts of a data folder, class folders and list files, have in common."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -41,9 +41,16 @@ def subfolders(folder: Path) -> list[Path]:
     return [entry for entry in visible(folder) if entry.is_dir()]
 
 
-def files_below(folder: Path) -> Iterator[Path]:
+def is_image(path: Path) -> bool:
+    return path.suffix[1:].lower() in IMAGE_SUFFIXES
+
+
+def files_below(folder: Path, ignore: Callable[[Path], bool] = lambda _: False) -> Iterator[Path]:
+    """The files at any depth, but for those in folders to `ignore`."""
     for entry in visible(folder):
         if not entry.is_dir():
             yield entry
-        elif not (entry.is_symlink() and folder.resolve().is_relative_to(entry.resolve())):  # a link in a circle
-            yield from files_below(entry)
+            continue
+        link_in_a_circle = entry.is_symlink() and folder.resolve().is_relative_to(entry.resolve())
+        if not (link_in_a_circle or ignore(entry)):
+            yield from files_below(entry, ignore)

@@ -1,6 +1,12 @@
 """The content of `results.json`. Accuracies are in percent."""
 
+import math
+from statistics import NormalDist
+from typing import Self
+
 from pydantic import BaseModel
+
+_Z = NormalDist().inv_cdf(0.975)
 
 
 class DomainResult(BaseModel):
@@ -18,4 +24,49 @@ class StageResult(BaseModel):
 
 
 class Results(BaseModel):
+    """Of an experiment."""
+
     stages: list[StageResult] = []  # stage 0 is the pretraining
+
+
+class Accuracy(BaseModel):
+    """Measured on images that were not trained on, with a 95% confidence interval."""
+
+    accuracy: float
+    low: float
+    high: float
+    images: int
+
+    @classmethod
+    def of(cls, right: int, images: int) -> Self:
+        """Wilson's interval, which unlike the usual one holds up for few images and near 100%."""
+        centre = (right + _Z**2 / 2) / (images + _Z**2)
+        margin = _Z * math.sqrt(right * (images - right) / images + _Z**2 / 4) / (images + _Z**2)
+        low, high = max(0, centre - margin), min(1, centre + margin)
+        return cls(accuracy=100 * right / images, low=100 * low, high=100 * high, images=images)
+
+
+class Standing(BaseModel):
+    """What can be said about some target images without knowing their classes."""
+
+    images: int  # distinct and usable
+    labels: int  # that were trained on
+    changed: int | None  # predictions that differ from the previous stage's; None in stage 0
+    validation: Accuracy | None
+    audit: Accuracy | None
+    audit_size: int  # answered or not
+
+
+class JobStage(Standing):
+    """The figures of all targets together, and of each."""
+
+    domains: dict[str, Standing]
+    askable: int  # images that a later round may still ask for
+    digest: str  # of all that went into the stage, by which the next one knows that there is news
+    batches: int  # of answers, that were stored by then
+
+
+class JobResults(BaseModel):
+    """Of a labelling job."""
+
+    stages: list[JobStage] = []

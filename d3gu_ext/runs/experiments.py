@@ -11,17 +11,15 @@ from torch import nn
 
 from d3gu_ext.data.dataset import Dataset, find_dataset
 from d3gu_ext.data.errors import InputError, count
-from d3gu_ext.data.inspection import inspect_images
 from d3gu_ext.data.progress import Progress
 from d3gu_ext.report.results import Results
 from d3gu_ext.runs.folder import Manifest, RunFolder, holds_only_runs
 from d3gu_ext.runs.loop import StageLoop
 from d3gu_ext.runs.oracle import Oracle
-from d3gu_ext.runs.samplers import find_sampler, name_of
+from d3gu_ext.runs.preparation import prepare, take_code
+from d3gu_ext.runs.samplers import find_sampler
 from d3gu_ext.samplers import Sampler
-from d3gu_ext.training.backbones import load_backbone
-from d3gu_ext.training.devices import derive_seed, find_device, seeded
-from d3gu_ext.training.learner import LearnerFactory
+from d3gu_ext.training.devices import find_device
 from d3gu_ext.training.recipes import recognise, with_recipe
 from d3gu_ext.training.settings import Settings, parse_settings
 
@@ -43,22 +41,11 @@ def experiment(
     >>> [stage.labels for stage in results.stages]
     [0, 20, 40, 60, 80]
     """
-    module = settings.get("backbone")
-    if isinstance(module, nn.Module):
-        settings["backbone"] = f"module {type(module).__name__}"
-    if callable(sampler := settings.get("sampler")):
-        settings["sampler"] = name_of(sampler)
+    module, sampler = take_code(settings)
     given = parse_settings(settings, Path(config).expanduser() if config else None)
     folder, progress = RunFolder(Path(out).expanduser()), Progress(quiet)
     dataset = find_dataset(Path(data).expanduser(), given.source, given.targets, ignore=holds_only_runs)
-    return run_experiment(
-        folder,
-        dataset,
-        given,
-        progress,
-        module=module if isinstance(module, nn.Module) else None,
-        sampler=sampler if callable(sampler) else None,
-    )
+    return run_experiment(folder, dataset, given, progress, module=module, sampler=sampler)
 
 
 def run_experiment(
@@ -72,41 +59,29 @@ def run_experiment(
     pretrained: RunFolder | None = None,
 ) -> Results:
     """`module` and `sampler` stand in for those named in the settings. `pretrained` lends its stage 0."""
-    # The quick checks come first, then the download of the backbone, then the reading of every image.
     settings, device = with_recipe(given, dataset), find_device(given.device)
     sampler = sampler or find_sampler(settings)
     check_picking(settings, dataset)
     folder.check_settings(settings)
-    for line in dataset.describe():
-        progress.say(line)
-    with seeded(derive_seed(settings.seed, "backbone")):
-        backbone = load_backbone(settings.backbone if module is None else module, settings.image_size)
-    factory = LearnerFactory(backbone, settings, device)
-    dataset, hashes = inspect_images(dataset, factory.cache.positions(), settings.skip_broken, progress)
+    prepared = prepare(dataset, settings, device, module, progress)
+    dataset = prepared.dataset
     check_picking(settings, dataset)
-    factory.cache.check_space(hashes)
 
     manifest = Manifest(
         settings=settings,
         classes=dataset.classes,
-        data_hash=_data_hash(dataset, hashes),
-        backbone_hash=backbone.fingerprint,
+        data_hash=_data_hash(dataset, prepared.hashes),
+        backbone_hash=prepared.backbone_hash,
     )
     with folder.claim(manifest):
         progress.say(_plan(settings, dataset, device))
         if pretrained and not folder.results().stages:
             folder.finish_stage(pretrained.weights(0), Results(stages=pretrained.results().stages[:1]))
-        results = folder.results()
-        if results.stages:
-            progress.say(f"{folder.path} has finished stage {len(results.stages) - 1} already.")
-        if len(results.stages) > settings.stages:
-            return results
-        try:
-            learner = factory.build(dataset, hashes, progress)
-            return StageLoop(folder, dataset, hashes, learner, sampler, settings, progress).run(Oracle(dataset))
-        except torch.OutOfMemoryError as error:
-            advice = "a smaller source_batch and target_batch, with another --out, would need less"
-            raise MemoryError(f"{device} has too little free memory ({advice})") from error
+        oracle = Oracle(folder, dataset, settings.stages)
+        if oracle.results.stages:
+            progress.say(f"{folder.path} has finished stage {len(oracle.results.stages) - 1} already.")
+        StageLoop(folder, prepared, oracle, sampler, settings, progress).run()
+        return oracle.results
 
 
 def check_picking(settings: Settings, dataset: Dataset) -> None:

@@ -1,26 +1,30 @@
-"""The run folder: the one place that knows its files. docs/experiments.md describes them."""
+"""The run folder: the one place that knows its files. docs/experiments.md and docs/labelling.md describe them."""
 
-import csv
-import io
+from __future__ import annotations
+
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import filelock
-import safetensors.torch
 from pydantic import BaseModel, ValidationError
-from torch import Tensor
 
 from d3gu_ext.data.errors import InputError, some
 from d3gu_ext.data.layout import subfolders, visible
 from d3gu_ext.data.text import read_text
-from d3gu_ext.report.results import Results
+from d3gu_ext.labelling.ledger import Ledger
+from d3gu_ext.labelling.records import Label, Question
+from d3gu_ext.report.results import JobResults, Results
 from d3gu_ext.runs.files import remove_partial_files, write_atomically
 from d3gu_ext.training.settings import Settings
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 FORMAT = 1
+FORMS = ("label.html", "label-studio.json", "label-studio.xml")  # what a job's round offers beside picks.csv
 _LOCK = ".lock"
 _FREE_SETTINGS = {"stages", "device", "checkpoint_minutes", "skip_broken"}  # these leave finished stages valid
 
@@ -31,26 +35,26 @@ class Format(BaseModel):
     format: int = FORMAT
 
 
+class Job(BaseModel):
+    """What a labelling job has beside its settings. All of it may change between rounds."""
+
+    data: str
+    validation: str | None = None  # its path from `data`, if it lies there
+    audit: int = 0
+
+
 class Manifest(Format):
     """What makes a run this run and no other."""
 
     settings: Settings
-    classes: list[str]
-    data_hash: str
+    classes: list[str]  # a job's can grow, so a checkpoint may know only the first of them
     backbone_hash: str
+    data_hash: str | None = None  # of an experiment
+    job: Job | None = None
 
 
-class Pick(NamedTuple):
-    path: str
-    domain: str
-    suggestion: str
-    confidence: float
-
-
-class Label(BaseModel):
-    path: str
-    sha256: str  # of the image that the label was given for
-    label: str
+class Questions(BaseModel):
+    questions: list[Question]
 
 
 class Round(BaseModel):
@@ -85,51 +89,74 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
 
+    def manifest(self) -> Manifest:
+        if not is_run_folder(self.path):
+            raise InputError(f"{self.path} is not a run folder; give the one that was --out")
+        if (found := self._read("run.json", Format).format) != FORMAT:
+            raise InputError(f"{self.path} is a run folder of format {found}, and this version reads format {FORMAT}")
+        return self._read("run.json", Manifest)
+
+    def save_manifest(self, manifest: Manifest) -> None:
+        self._write("run.json", manifest)
+
     def check_settings(self, settings: Settings) -> Manifest | None:
-        """Refuses a folder that holds anything but a run with these settings. Returns that run's manifest."""
+        """Refuses a folder that holds anything but an experiment with these settings. Returns that run's manifest."""
         if not is_run_folder(self.path):
             if self.path.is_file():
                 raise InputError(f"{self.path} is a file; --out takes a folder")
             if self.path.exists() and (names := [entry.name for entry in visible(self.path)]):
                 raise InputError(f"{self.path} is not a run folder, and holds {some(names, 3)}; choose another --out")
             return None
-        if (found := self._read("run.json", Format).format) != FORMAT:
-            raise InputError(f"{self.path} is a run folder of format {found}, and this version reads format {FORMAT}")
-        manifest = self._read("run.json", Manifest)
+        manifest = self.manifest()
+        if manifest.job:
+            raise InputError(f"{self.path} holds a labelling job; use d3gu-run continue, or choose another --out")
+        self.compare_settings(manifest, settings)
+        return manifest
+
+    def compare_settings(self, manifest: Manifest, settings: Settings) -> None:
         old, new = (given.model_dump(exclude=_FREE_SETTINGS) for given in (manifest.settings, settings))
         if changes := [f"{name} {old[name]}, not {new[name]}" for name in old if old[name] != new[name]]:
             raise InputError(
                 f"{self.path} holds a run with other settings ({'; '.join(changes)}); choose another --out"
             )
-        return manifest
 
     @contextmanager
-    def claim(self, manifest: Manifest) -> Iterator[None]:
-        """Starts the run that `manifest` describes, or takes it up again, and keeps other processes out."""
+    def lock(self) -> Iterator[None]:
+        """Keeps other processes out."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             lock = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
         except filelock.Timeout:
-            raise InputError(
-                f"another command is running in {self.path}; wait for it, or choose another --out"
-            ) from None
+            raise InputError(f"another command is running in {self.path}; wait for it to end") from None
         with lock:
+            yield
+
+    @contextmanager
+    def claim(self, manifest: Manifest) -> Iterator[None]:
+        """Starts the run that `manifest` describes, or takes it up again, and keeps other processes out."""
+        with self.lock():
             stored = self.check_settings(manifest.settings) or manifest
             if stored.data_hash != manifest.data_hash:
                 raise InputError(f"{self.path} holds a run on other images or labels; choose another --out")
             if stored.backbone_hash != manifest.backbone_hash:
                 raise InputError(f"{self.path} holds a run whose backbone had other weights; choose another --out")
             if not is_run_folder(self.path) or manifest.settings.stages > stored.settings.stages:
-                self._write("run.json", manifest)
-            # A kill can leave a file half written, or a finished stage's last save.
-            remove_partial_files(self.path)
-            self._unfinished(len(self.results().stages) - 1).unlink(missing_ok=True)
+                self.save_manifest(manifest)
+            self.tidy(len(self.results().stages))
             yield
 
-    def results(self) -> Results:
-        return self._read("results.json", Results) if (self.path / "results.json").exists() else Results()
+    def tidy(self, stages: int) -> None:
+        """A kill can leave a file half written, or the last save of the last of the finished `stages`."""
+        remove_partial_files(self.path)
+        self._unfinished(stages - 1).unlink(missing_ok=True)
 
-    def finish_stage(self, weights: dict[str, Tensor], results: Results) -> None:
+    def results(self) -> Results:
+        return self._read_if_there("results.json", Results) or Results()
+
+    def job_results(self) -> JobResults:
+        return self._read_if_there("results.json", JobResults) or JobResults()
+
+    def finish_stage(self, weights: dict[str, Tensor], results: Results | JobResults) -> None:
         """A stage counts as done once `results.json` lists it, so that file is written after the weights."""
         stage = len(results.stages) - 1
         _save(self._checkpoint(stage), weights)
@@ -145,24 +172,50 @@ class RunFolder:
     def unfinished(self, stage: int) -> dict[str, Tensor] | None:
         return _load(self._unfinished(stage)) if self._unfinished(stage).exists() else None
 
-    def save_picks(self, number: int, picks: Sequence[Pick]) -> None:
-        table = io.StringIO()
-        csv.writer(table).writerows([[*Pick._fields, "label"], *([*map(_as_cell, pick), ""] for pick in picks)])
-        write_atomically(self.path / f"round-{number}" / "picks.csv", table.getvalue().encode(errors="surrogateescape"))
+    def round_file(self, number: int, name: str) -> Path:
+        return self.path / f"round-{number}" / name
+
+    def save_questions(self, number: int, questions: list[Question]) -> None:
+        self._write(f"round-{number}/questions.json", Questions(questions=questions))
+
+    def questions(self, number: int) -> list[Question]:
+        asked = self._read_if_there(f"round-{number}/questions.json", Questions)
+        return asked.questions if asked else []
+
+    def all_questions(self) -> list[Question]:
+        """Of every round of a labelling job."""
+        rounds = range(1, len(self.job_results().stages) + 1)
+        return [question for number in rounds for question in self.questions(number)]
+
+    def offer(self, number: int, name: str, content: bytes) -> None:
+        """Writes a file for a person. One that is there may hold their work, and stays."""
+        if not self.round_file(number, name).exists():
+            write_atomically(self.round_file(number, name), content)
+
+    def save_ledger(self, ledger: Ledger) -> None:
+        self._write("labels.json", ledger)
+
+    def ledger(self) -> Ledger:
+        ledger = self._read_if_there("labels.json", Ledger) or Ledger()
+        if any(stage.batches > len(ledger.history) for stage in self.job_results().stages):
+            raise InputError(
+                f"{self.path / 'labels.json'} is missing, or lacks labels that were trained on; restore it"
+            )
+        return ledger
 
     def save_labels(self, number: int, labels: list[Label]) -> None:
         self._write(f"round-{number}/labels.json", Round(labels=labels))
 
     def labels(self, number: int) -> list[Label] | None:
-        name = f"round-{number}/labels.json"
-        return self._read(name, Round).labels if (self.path / name).exists() else None
+        answered = self._read_if_there(f"round-{number}/labels.json", Round)
+        return answered.labels if answered else None
 
     def save_prototypes(self, number: int, prototypes: list[Prototype]) -> None:
         self._write(f"round-{number}/prototypes.json", Prototypes(prototypes=prototypes))
 
     def prototypes(self, number: int) -> list[Prototype]:
-        name = f"round-{number}/prototypes.json"
-        return self._read(name, Prototypes).prototypes if (self.path / name).exists() else []
+        saved = self._read_if_there(f"round-{number}/prototypes.json", Prototypes)
+        return saved.prototypes if saved else []
 
     def _checkpoint(self, stage: int) -> Path:
         return self.path / "checkpoints" / f"stage-{stage}.safetensors"
@@ -174,24 +227,28 @@ class RunFolder:
         try:
             return kind.model_validate(json.loads(read_text(self.path / name)))
         except (json.JSONDecodeError, ValidationError) as error:
-            raise InputError(f"{self.path / name} is damaged, or another program's; choose another --out") from error
+            raise InputError(
+                f"{self.path / name} is damaged, or another program's; restore it, or choose another --out"
+            ) from error
+
+    def _read_if_there(self, name: str, kind: type[Record]) -> Record | None:
+        return self._read(name, kind) if (self.path / name).exists() else None
 
     def _write(self, name: str, record: BaseModel) -> None:
         write_atomically(self.path / name, f"{json.dumps(record.model_dump(), indent=2)}\n".encode())
 
 
-def _as_cell(value: object) -> object:
-    """A spreadsheet would run a name that starts like a formula, unless an apostrophe comes first."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r'")) else value
-
-
 def _save(path: Path, tensors: dict[str, Tensor]) -> None:
+    import safetensors.torch  # here, so that reading the other files loads no torch
+
     # Copies, because safetensors refuses tensors that share memory, as tied weights do.
     copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
     write_atomically(path, safetensors.torch.save(copies))
 
 
 def _load(path: Path) -> dict[str, Tensor]:
+    import safetensors.torch
+
     try:
         return safetensors.torch.load_file(path)
     except (safetensors.SafetensorError, FileNotFoundError) as error:

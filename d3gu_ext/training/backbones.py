@@ -14,8 +14,11 @@ from torch import nn
 
 from d3gu_ext.data.errors import InputError, some
 from d3gu_ext.data.views import Views
+from d3gu_ext.training.devices import derive_seed, seeded
+from d3gu_ext.training.settings import Settings
 
 SMALL_CNN = "small-cnn"
+MODULE = "module "  # in the settings, with its class's name, stands for the caller's own
 _WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -45,6 +48,19 @@ def load_backbone(backbone: str | nn.Module, image_size: int) -> Backbone:
     features = _trial_features(module.eval(), image_size)
     response = hashlib.sha256(" ".join(f"{part.norm():.2e}" for part in features.chunk(3)).encode())
     return Backbone(module, len(features), views, fingerprint.hexdigest(), response.hexdigest())
+
+
+def backbone_of(settings: Settings, module: nn.Module | None = None) -> Backbone:
+    """A run's backbone: the caller's `module`, or the one that the settings name. An untrained one follows the seed."""
+    if module is None and settings.backbone.startswith(MODULE):
+        raise InputError(f"the backbone is your own {settings.backbone}; pass it as backbone= in Python")
+    with seeded(derive_seed(settings.seed, "backbone")):
+        return load_backbone(settings.backbone if module is None else module, settings.image_size)
+
+
+def check_same_backbone(expected: str, fingerprint: str) -> None:
+    if fingerprint != expected:
+        raise InputError("the backbone is not the one that the run started with: its name or its weights differ")
 
 
 def small_cnn() -> nn.Module:

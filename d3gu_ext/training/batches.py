@@ -1,5 +1,6 @@
 """Which images each step trains on."""
 
+import hashlib
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +18,11 @@ class TrainingSet:
     domains: list[np.ndarray]  # the rows of the source, then of each target
     labels: Mapping[int, int]  # by row
     guesses: Sequence[tuple[int, float]] = ()  # the class and confidence of each pseudo-labelled prototype
+
+    def digest(self, hashes: Sequence[bytes]) -> bytes:
+        """Changes with any image, label or domain. `hashes` are the images' own, by row."""
+        content = [[(hashes[row], self.labels.get(row)) for row in rows.tolist()] for rows in self.domains]
+        return hashlib.sha256(repr(content).encode()).digest()
 
     def source_chances(self) -> np.ndarray:
         """LAMDA's chance for each source row, under which classes come up as often as they seem to in the targets."""
@@ -69,6 +75,8 @@ def batches(data: TrainingSet, settings: Settings, seed: int) -> Iterator[Batch]
 
 def _shuffled(rows: np.ndarray, size: int, seed: np.random.SeedSequence, drop_last: bool) -> Iterator[np.ndarray]:
     """Endless passes over `rows`. If they are fewer than `size`, every batch holds them all."""
+    if not len(rows):
+        yield from itertools.repeat(rows)
     random, size = np.random.default_rng(seed), min(size, len(rows))
     end = len(rows) - len(rows) % size if drop_last else len(rows)
     while True:

@@ -48,13 +48,13 @@ class LearnerFactory:
     """Knows which cache a recipe needs, so that the caller can look into it before `build` does the long work."""
 
     def __init__(self, backbone: Backbone, settings: Settings, device: torch.device) -> None:
-        self._backbone, self._settings, self._device = backbone, settings, device
+        self._backbone, self._settings, self.device = backbone, settings, device
         self._frozen, self._bf16 = settings.recipe == "frozen", uses_bf16(settings.precision, device)
         self.cache = feature_cache(backbone, device, self._bf16) if self._frozen else pixel_cache(backbone.views)
 
     def build(self, dataset: Dataset, hashes: Sequence[bytes], progress: Progress) -> Learner:
         """An untrained model, and the inputs for every row of `dataset`."""
-        backbone, settings, device = self._backbone, self._settings, self._device
+        backbone, settings, device = self._backbone, self._settings, self.device
         rows, positions = self.cache.load(dataset.paths(), hashes, progress, "Encoding" if self._frozen else "Decoding")
         inputs: Inputs
         trunk: nn.Module

@@ -1,5 +1,7 @@
 """The network of D³GU: backbone, bottleneck, classifier and discriminator."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -29,6 +31,24 @@ class Model(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.activation(self.bottleneck(self.backbone(inputs)))
+
+    def inherit(self, weights: dict[str, Tensor], their_targets: Sequence[str], targets: Sequence[str]) -> None:
+        """Takes the weights of a model that may have had fewer classes, and other targets.
+
+        Each class and target that it had keeps its outputs, and a new one stays as it was initialised.
+        """
+        own, weights = self.state_dict(), dict(weights)
+        for name, theirs in weights.items():
+            if name.startswith("classifier."):
+                weights[name] = torch.cat([theirs, own[name][len(theirs) :].cpu()])
+        if self.discriminator is not None and self.discriminator.loss != "binary":
+            for kind in ("weight", "bias"):
+                name = f"discriminator.{len(self.discriminator) - 1}.{kind}"
+                shared, theirs = weights[name][: -len(their_targets)], weights[name][-len(their_targets) :]
+                outputs = dict(zip(targets, own[name][-len(targets) :].cpu(), strict=True))
+                outputs |= zip(their_targets, theirs, strict=True)
+                weights[name] = torch.cat([shared, torch.stack([outputs[target] for target in targets])])
+        self.load_state_dict(weights)
 
 
 class Standardise(nn.Module):

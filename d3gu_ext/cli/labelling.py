@@ -1,0 +1,75 @@
+"""The commands `start`, `continue` and `status`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import d3gu_ext as d3
+from d3gu_ext.cli import options
+from d3gu_ext.cli.messages import plain_errors
+from d3gu_ext.cli.options import MovedBackbone, RunFolder, given, option
+from d3gu_ext.cli.status import show_status
+
+Labels = Annotated[
+    list[Path] | None,
+    option("FILE", "A CSV file with the columns path and label, or an export of Label Studio. May be repeated."),
+]
+NewClasses = Annotated[list[str] | None, option("NAME", "A class that the source lacks. May be repeated.")]
+Validation = Annotated[Path | None, option("DIR", "Labelled images to measure accuracy on, in a folder per class.")]
+Audit = Annotated[int | None, option("N", "Keep this many random images out of training, to measure accuracy on.")]
+
+
+def start(
+    data: Annotated[Path, typer.Argument(help="A folder per domain. The source has a folder per class.")],
+    out: Annotated[Path, option("DIR", "The run folder to make.")],
+    source: options.Source = None,
+    targets: options.Targets = None,
+    labels: Labels = None,
+    add_class: NewClasses = None,
+    validation: Validation = None,
+    audit: Audit = None,
+    budget: options.Budget = None,
+    recipe: options.Recipe = None,
+    backbone: options.Backbone = None,
+    sampler: options.Sampler = None,
+    loss: options.Loss = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    skip_broken: options.SkipBroken = None,
+    config: options.Config = None,
+) -> None:
+    """Train on your images, and write the first ones for you to label."""
+    arguments = given(source=source, targets=targets, labels=labels, add_classes=add_class, validation=validation)
+    arguments |= given(audit=audit, budget=budget, recipe=recipe, backbone=backbone, sampler=sampler, loss=loss)
+    arguments |= given(seed=seed, device=device, skip_broken=skip_broken, config=config)
+    with plain_errors():
+        show_status(d3.Run.start(data, out=out, **arguments))
+
+
+def continue_(
+    folder: RunFolder,
+    labels: Labels = None,
+    add_class: NewClasses = None,
+    data: Annotated[Path | None, option("DIR", "Where the data folder is, if it has moved.")] = None,
+    targets: Annotated[str | None, option("A,B", "The domains to adapt to.", "as before")] = None,
+    validation: Validation = None,
+    audit: Audit = None,
+    budget: Annotated[int | None, option("N", "Images to label in each round.", "as before")] = None,
+    backbone: MovedBackbone = None,
+    sampler: Annotated[str | None, option("NAME", "Another sampler. Your own must be named every time.")] = None,
+    device: options.Device = None,
+    skip_broken: options.SkipBroken = None,
+) -> None:
+    """Take your answers, train, and write the next images to label."""
+    with plain_errors():
+        run = d3.Run.open(folder, data=data, backbone=backbone, sampler=sampler, **given(device=device))
+        run.add_labels(*labels or [], add_classes=add_class or [])
+        run.advance(budget=budget, targets=targets, validation=validation, audit=audit, skip_broken=skip_broken)
+        show_status(run)
+
+
+def status(folder: RunFolder) -> None:
+    """Say where a run stands, and what to do next."""
+    with plain_errors():
+        show_status(d3.Run.open(folder))

@@ -1,0 +1,30 @@
+"""Options that several commands share. One left at None is for the config file, the recipe or the run to decide."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def option(metavar: str, help: str, default: str | bool = False) -> Any:
+    return typer.Option(metavar=metavar, help=help, show_default=default)
+
+
+Source = Annotated[str | None, option("NAME", "The labelled domain. Required, here or in --config.")]
+Targets = Annotated[str | None, option("A,B", "The domains to adapt to.", "all others")]
+Recipe = Annotated[str | None, option("NAME", "frozen, finetune or paper.", "frozen")]
+Backbone = Annotated[str | None, option("NAME", "A timm model, or a weights file.", "the recipe's")]
+Sampler = Annotated[str | None, option("NAME", "Such as random or clue, or module:function.", "gu-kmeans")]
+Loss = Annotated[str | None, option("NAME", "decomposed, all-way, binary or none.", "decomposed")]
+Budget = Annotated[int | None, option("N", "Images to label in each round.", "30")]
+Seed = Annotated[int | None, option("N", "Decides every random choice.", "0")]
+Device = Annotated[str | None, option("NAME", "cpu, cuda, cuda:1 or mps.", "the best there is")]
+SkipBroken = Annotated[bool | None, typer.Option("--skip-broken", help="Leave out unreadable images.")]
+Config = Annotated[Path | None, option("FILE", "YAML with any of the settings; options override it.")]
+
+RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The run folder.")]
+MovedBackbone = Annotated[str | None, option("FILE", "Where the backbone's weights file is, if it has moved.")]
+
+
+def given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

@@ -1,0 +1,91 @@
+"""The data of a labelling job: a source in class folders, targets whose folders mean nothing, and a validation set."""
+
+import difflib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from d3gu_ext.data.dataset import SOURCE, UNKNOWN, Dataset, Sample, choose_domains, require_folder
+from d3gu_ext.data.errors import InputError, count, some
+from d3gu_ext.data.folders import image_names, read_folders
+from d3gu_ext.data.layout import Labels, subfolders
+
+
+@dataclass(frozen=True)
+class Folders:
+    root: Path
+    source: str
+    targets: Sequence[str] | None  # None for every other folder that holds images
+    validation: Path | None
+    ignore: Callable[[Path], bool]
+
+    def target_images(self, notes: list[str]) -> dict[str, list[str]]:
+        """The names of each target's images."""
+        targets = self._domains(self.targets)[1:]
+        images = {target: image_names(self.root, self.root / target, notes, self._is_no_data) for target in targets}
+        if self.targets is None and any(images.values()):
+            notes += [f"Left out {target}, which holds no images." for target in targets if not images[target]]
+            return {target: names for target, names in images.items() if names}
+        return images
+
+    def source_classes(self) -> list[str]:
+        self._domains(targets=None)  # refuses a source that is not there
+        return sorted(set(self._source(notes=[]).values()))
+
+    def dataset(self, known_classes: Sequence[str]) -> Dataset:
+        """Its classes are `known_classes`, and then those that are new in the source."""
+        notes: list[str] = []
+        targets = self.target_images(notes)
+        source = self._source(notes)
+        classes = list(dict.fromkeys([*known_classes, *sorted(set(source.values()))]))
+        if known_classes and (new := classes[len(known_classes) :]):
+            notes.append(f"The source has new classes: {some(new)}")
+        index_of = {name: index for index, name in enumerate(classes)}
+        samples = [Sample(name, SOURCE, index_of[label], train=True, test=False) for name, label in source.items()]
+        for domain, names in enumerate(targets.values(), start=SOURCE + 1):
+            samples += [Sample(name, domain, UNKNOWN, train=True, test=False) for name in names]
+        domains = [self.source, *targets]
+        if self.validation:
+            samples += _validation_samples(self.validation, domains, index_of, notes)
+        return Dataset(self.root, domains, classes, samples, notes, labelled=False)
+
+    def _domains(self, targets: Sequence[str] | None) -> list[str]:
+        require_folder(self.root, "data")
+        found = [folder.name for folder in subfolders(self.root) if not self._is_no_data(folder)]
+        return choose_domains(found, self.source, targets, f"the folders in {self.root}")
+
+    def _source(self, notes: list[str]) -> Labels:
+        reading = read_folders(self.root, [self.source])
+        notes += reading.notes
+        labels = reading.domains[self.source].train
+        if self.validation and self.validation.is_relative_to(self.root):
+            prefix = f"{self.validation.relative_to(self.root).as_posix()}/"
+            return {name: label for name, label in labels.items() if not name.startswith(prefix)}
+        return labels
+
+    def _is_no_data(self, folder: Path) -> bool:
+        return self.ignore(folder) or (self.validation is not None and folder.resolve() == self.validation.resolve())
+
+
+def _validation_samples(folder: Path, domains: list[str], index_of: dict[str, int], notes: list[str]) -> list[Sample]:
+    """From `<class>/<image>` or `<domain>/<class>/<image>`. They are named by their absolute paths."""
+    require_folder(folder, "validation")
+    inner = [entry.name for entry in subfolders(folder)]
+    by_domain = set(inner) & set(domains[1:]) and not set(inner) & index_of.keys()
+    root, parts = (folder, inner) if by_domain else (folder.parent, [folder.name])
+    reading = read_folders(root, parts)
+    if unknown := [name for name in reading.classes if name not in index_of]:
+        [nearest] = difflib.get_close_matches(unknown[0], index_of, n=1, cutoff=0)
+        raise InputError(
+            f"{folder} has folders that are no class: {some(unknown)}. The class nearest to {unknown[0]!r} is "
+            f"{nearest!r}; rename them, or pass --add-class for each"
+        )
+    samples = []
+    for part, split in reading.domains.items():
+        domain = domains.index(part) if by_domain and part in domains[1:] else UNKNOWN
+        labels: Labels = split.train | (split.test or {})
+        samples += [Sample(str(root / name), domain, index_of[label], False, True) for name, label in labels.items()]
+    if not samples:
+        raise InputError(f"the validation folder {folder} has no images")
+    notes += [f"Validation: {count(len(samples), 'image')}", *reading.notes]
+    return samples

@@ -1,0 +1,55 @@
+"""Reading answers from any of the forms they come in, and checking them all before any is kept."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from d3gu_ext.data.errors import InputError, count, listing
+from d3gu_ext.data.text import read_text
+from d3gu_ext.labelling import label_studio
+from d3gu_ext.labelling.names import ClassNames, Pictures
+from d3gu_ext.labelling.records import Answer, Entry
+from d3gu_ext.labelling.sheet import read_rows, sheet_entries
+
+Source = str | Path | Mapping[str, str]  # a file, or labels by path
+
+_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+
+
+def read_entries(source: Source, open_round: int) -> list[Entry]:
+    if isinstance(source, Mapping):
+        by = f"Python, in round {open_round}"
+        return [Entry(str(path), str(label), "", by, f"the label of {path}") for path, label in source.items()]
+    file = Path(source).expanduser()
+    if file.suffix.lower() in _WORKBOOKS:
+        raise InputError(f"{file} is a workbook; save it as CSV UTF-8")
+    text = read_text(file)
+    if file.suffix.lower() == ".json":
+        return label_studio.json_entries(file, text)
+    rows = read_rows(file, text)
+    if rows and {"annotation_id", "image"} <= rows[0][1].keys():
+        return [entry for _, row in rows for entry in label_studio.row_entries(file, row)]
+    return list(sheet_entries(file, rows))
+
+
+def check(entries: Iterable[Entry], classes: ClassNames, pictures: Pictures) -> list[Answer]:
+    """Raises one error that names every entry that cannot be used."""
+    answers = []
+    places: dict[str, list[str]] = defaultdict(list)  # by problem
+    for entry in entries:
+        number, hash_start = entry.origin()
+        try:
+            label = classes.find(entry.label)
+            path, sha256 = pictures.find(entry.path, hash_start)
+        except InputError as problem:
+            places[str(problem)].append(entry.place)
+        else:
+            answers.append(Answer(path=path, sha256=sha256, label=label, by=entry.by, round=number))
+    if places:
+        problems = [
+            f"{first}{f' and {len(others):,} more' if others else ''}: {problem}"
+            for problem, (first, *others) in places.items()
+        ]
+        bad = count(sum(map(len, places.values())), "answer")
+        raise InputError(f"{bad} cannot be used, so none was stored:{listing(problems)}")
+    return answers

@@ -1,0 +1,91 @@
+"""CSV files, as we write them for a spreadsheet and as it saves them."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from d3gu_ext.data.errors import InputError
+from d3gu_ext.labelling.records import Entry, Question
+
+COLUMNS = ("path", "domain", "suggestion", "confidence", "label", "sample_id")
+GUARDED = tuple("=+-@\t\r'")  # a spreadsheet would run text that starts so, unless an apostrophe comes first
+_PATH_COLUMNS = ("path", "image", "file", "filename")
+_LONGEST_CELL = 2**30  # Label Studio's exports hold whole images
+
+Row = tuple[int, dict[str, str]]  # a line's number, and its cells by column
+
+
+def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
+    table = io.StringIO()
+    csv.writer(table).writerows([header, *(map(_guarded, row) for row in rows)])
+    text = table.getvalue()
+    # Excel needs the byte-order mark to see UTF-8, and other programs are better off without.
+    return text.encode("ascii" if text.isascii() else "utf-8-sig", errors="backslashreplace")
+
+
+def cells(question: Question) -> list[object]:
+    """A row of `picks.csv`."""
+    best = question.guesses[0] if question.guesses else None
+    suggestion = (best.label, best.confidence) if best else ("", "")
+    return [question.path, question.domain, *suggestion, "", question.sample_id]
+
+
+def picks_csv(questions: Sequence[Question]) -> bytes:
+    return to_csv(COLUMNS, map(cells, questions))
+
+
+def read_rows(file: Path, text: str) -> list[Row]:
+    """The rows below the header, which is the first line with a column of paths and one of labels."""
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    lines = io.StringIO(text).readlines()
+    for start, line in enumerate(lines):
+        for delimiter in ",;\t":
+            header = _column_names(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
+            # Label Studio leaves out the labels' column if nobody chose a class.
+            if {"label", "annotation_id"} & set(header) and set(_PATH_COLUMNS) & set(header):
+                return list(_below(header, file, lines[start + 1 :], delimiter, first_line=start + 2))
+    raise InputError(f"{file} needs a header with the columns path and label, as in a round's picks.csv")
+
+
+def sheet_entries(file: Path, rows: Iterable[Row]) -> Iterator[Entry]:
+    by = "/".join(file.resolve().parts[-2:])  # two people's copies often differ only in their folder
+    for line, row in rows:
+        if row["label"]:
+            path = next(row[column] for column in _PATH_COLUMNS if column in row)
+            yield Entry(
+                _unguarded(path), _unguarded(row["label"]), row.get("sample_id", ""), by, f"{file}, line {line}"
+            )
+
+
+def _below(header: list[str], file: Path, lines: list[str], delimiter: str, first_line: int) -> Iterator[Row]:
+    for column in ("label", *_PATH_COLUMNS):
+        if header.count(column) > 1:
+            raise InputError(f"{file} has more than one column {column}; give each labeller's answers as a file")
+    # Unless it is strict, the reader lets an unclosed quote swallow the rest of the file.
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = first_line
+    try:
+        for row in reader:
+            values = [value.strip() for value in row]
+            if any(values[len(header) :]):
+                raise InputError(
+                    f"{file}, line {line}: more cells than the header has; quote a name with {delimiter!r}"
+                )
+            if _column_names(row) != header:  # which comes again where files were joined
+                yield line, dict.fromkeys(header, "") | dict(zip(header, values, strict=False))
+            line = first_line + reader.line_num
+    except csv.Error as error:
+        raise InputError(f"{file}, line {line}: a quotation mark is out of place ({error})") from None
+
+
+def _column_names(row: Sequence[str]) -> list[str]:
+    return ["_".join(name.lower().replace("-", " ").split()) for name in row]
+
+
+def _guarded(value: object) -> object:
+    return f"'{value}" if isinstance(value, str) and value.startswith(GUARDED) else value
+
+
+def _unguarded(value: str) -> str:
+    return value[1:] if value.startswith("'") and value[1:].startswith(GUARDED) else value

@@ -1,0 +1,151 @@
+"""The labeller of a labelling job, who answers between one command and the next."""
+
+import hashlib
+import heapq
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from d3gu_ext.data.dataset import SOURCE, Dataset
+from d3gu_ext.data.decode import in_batches
+from d3gu_ext.data.errors import count, some
+from d3gu_ext.labelling import label_studio
+from d3gu_ext.labelling.page import label_page
+from d3gu_ext.labelling.records import DISPUTED, NO_CLASS, UNUSABLE, Purpose, Question
+from d3gu_ext.labelling.rendering import preview
+from d3gu_ext.report.results import Accuracy, JobStage, Standing
+from d3gu_ext.runs.folder import FORMS, RunFolder
+from d3gu_ext.training.settings import Settings
+
+
+class Person:
+    """Goes by pictures, not by files: the first copy of each stands for all, and answers are looked up by hash."""
+
+    def __init__(
+        self, folder: RunFolder, dataset: Dataset, hashes: Sequence[bytes], settings: Settings, audit_size: int
+    ) -> None:
+        self._folder, self._dataset, self._hashes = folder, dataset, [image.hex() for image in hashes]
+        self.results, self._ledger = folder.job_results(), folder.ledger()
+        audited = {question.sha256 for question in folder.all_questions() if question.purpose == "audit"}
+        taught = self._ledger.labels.keys() - audited
+
+        # No picture is both trained on and scored.
+        in_source = {self._hashes[row] for row in dataset.train_rows(SOURCE)}
+        tests = [row for row, sample in enumerate(dataset.samples) if sample.test]
+        validation = self._first_copies(tests, without=in_source | taught)
+        self._row_of = self._first_copies(dataset.pool_rows().tolist(), without=in_source | validation.keys())
+        self._validation = {row: dataset.samples[row].label for row in validation.values()}
+        self._answers = {
+            row: self._ledger.labels[image].label for image, row in self._row_of.items() if image in self._ledger.labels
+        }
+        self._usable = [row for row in self._row_of.values() if self._answers.get(row) != UNUSABLE]
+
+        # The lowest lots make a random sample that stays the same, and takes in its share of new images.
+        eligible = [row for row in self._usable if self._hashes[row] not in taught]
+        self._audit = heapq.nsmallest(audit_size, eligible, key=lambda row: _digest(settings.seed, self._hashes[row]))
+        held_out = {*self._audit, *(self._row_of[image] for image in audited & self._row_of.keys())}
+        self._trained = [row for row in self._usable if row not in held_out]
+
+        pictures = sorted((image, *sample[1:]) for image, sample in zip(self._hashes, dataset.samples, strict=True))
+        answers = len(self._ledger.history)
+        self._digest = _digest(dataset.classes, dataset.domains, pictures, answers, settings.budget, audit_size)
+
+    def notes(self) -> list[str]:
+        """Whatever may surprise the owner of the data."""
+        present, notes = set(self._hashes), []
+        if gone := [
+            each.path
+            for each in self._ledger.labels.values()
+            if each.sha256 not in present and each.label not in NO_CLASS
+        ]:
+            notes.append(
+                f"Gone or changed: {count(len(gone), 'labelled image')} ({some(gone, 3)}). The labels are kept."
+            )
+        if copies := len(self._dataset.pool_rows()) - len(self._row_of):
+            notes.append(
+                f"Left out {count(copies, 'target image')}: the same file is in the data or the validation set."
+            )
+        if leaks := sum(sample.test for sample in self._dataset.samples) - len(self._validation):
+            notes.append(f"Left out {count(leaks, 'validation image')}: the same file is trained on, or there twice.")
+        return notes
+
+    def wants(self, stage: int) -> bool:
+        return True  # the person decides when to stop
+
+    def target_rows(self) -> list[np.ndarray]:
+        return [np.array(self._in(target, self._trained), dtype=np.int64) for target in self._dataset.targets]
+
+    def labels(self, stage: int) -> dict[int, int]:
+        return self._classes_of(self._trained)
+
+    def pool(self, number: int) -> np.ndarray:
+        return np.array([row for row in self._trained if row not in self._answers], dtype=np.int64)
+
+    def standing_questions(self) -> dict[int, Purpose]:
+        disputes: dict[int, Purpose] = {row: "dispute" for row in self._trained if self._answers.get(row) == DISPUTED}
+        return disputes | {row: "audit" for row in self._audit if self._answers.get(row) in (None, DISPUTED)}
+
+    def has_answered(self, number: int) -> bool:
+        return self.results.stages[number - 1].digest != self._digest
+
+    def ask(self, number: int, questions: Sequence[Question]) -> None:
+        if all(self._folder.round_file(number, name).exists() for name in FORMS):
+            return
+        paths, classes = self._dataset.paths(), self._dataset.classes
+        batches = in_batches(preview, [paths[self._row_of[each.sha256]] for each in questions], size=32)
+        previews = [image for batch in batches for image in batch]
+        forms = (
+            label_page(self._digest[:16], number, classes, questions, previews),
+            label_studio.tasks(questions, previews),
+            label_studio.config(classes),
+        )
+        for name, content in zip(FORMS, forms, strict=True):
+            self._folder.offer(number, name, content)
+
+    def score(self, predictions: np.ndarray, previous: np.ndarray | None) -> str:
+        labels, audit = self._classes_of(self._trained), self._classes_of(self._audit)
+
+        def accuracy(truth: dict[int, int], domain: int | None) -> Accuracy | None:
+            rows = self._in(domain, truth)
+            return Accuracy.of(sum(int(predictions[row] == truth[row]) for row in rows), len(rows)) if rows else None
+
+        def standing(domain: int | None) -> Standing:
+            rows = self._in(domain, self._usable)
+            return Standing(
+                images=len(rows),
+                labels=len(self._in(domain, labels)),
+                changed=None if previous is None else int((predictions[rows] != previous[rows]).sum()),
+                validation=accuracy(self._validation, domain),
+                audit=accuracy(audit, domain),
+                audit_size=len(self._in(domain, self._audit)),
+            )
+
+        self.results.stages.append(
+            JobStage(
+                **dict(standing(None)),
+                domains={self._dataset.domains[target]: standing(target) for target in self._dataset.targets},
+                askable=len(self.pool(len(self.results.stages) + 1)) + len(self.standing_questions()),
+                digest=self._digest,
+                batches=len(self._ledger.history),
+            )
+        )
+        return f"trained with {count(len(labels), 'target label')}"
+
+    def _first_copies(self, rows: Iterable[int], without: set[str]) -> dict[str, int]:
+        first: dict[str, int] = {}
+        for row in rows:
+            if self._hashes[row] not in without:
+                first.setdefault(self._hashes[row], row)
+        return first
+
+    def _classes_of(self, rows: Iterable[int]) -> dict[int, int]:
+        index_of = {name: index for index, name in enumerate(self._dataset.classes)}
+        return {row: index_of[answer] for row in rows if (answer := self._answers.get(row)) in index_of}
+
+    def _in(self, domain: int | None, rows: Iterable[int]) -> list[int]:
+        """None stands for all domains."""
+        return [row for row in rows if domain in (None, self._dataset.samples[row].domain)]
+
+
+def _digest(*content: object) -> str:
+    return hashlib.sha256(repr(content).encode()).hexdigest()

@@ -1,0 +1,47 @@
+"""What experiments and labelling jobs do between their quick checks and their first write."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from d3gu_ext.data.dataset import Dataset
+from d3gu_ext.data.inspection import inspect_images
+from d3gu_ext.data.progress import Progress
+from d3gu_ext.runs.samplers import name_of
+from d3gu_ext.samplers import Sampler
+from d3gu_ext.training.backbones import MODULE, backbone_of
+from d3gu_ext.training.learner import LearnerFactory
+from d3gu_ext.training.settings import Settings
+
+
+@dataclass(frozen=True)
+class Prepared:
+    dataset: Dataset  # without the images that cannot be read
+    hashes: list[bytes]  # by row
+    backbone_hash: str
+    factory: LearnerFactory
+
+
+def take_code(settings: dict[str, Any]) -> tuple[nn.Module | None, Sampler | None]:
+    """The caller's own backbone and sampler, if `settings` has any. Their names take their place there."""
+    module, sampler = settings.get("backbone"), settings.get("sampler")
+    if isinstance(module, nn.Module):
+        settings["backbone"] = f"{MODULE}{type(module).__name__}"
+    if callable(sampler):
+        settings["sampler"] = name_of(sampler)
+    return module if isinstance(module, nn.Module) else None, sampler if callable(sampler) else None
+
+
+def prepare(
+    dataset: Dataset, settings: Settings, device: torch.device, module: nn.Module | None, progress: Progress
+) -> Prepared:
+    """Loads the backbone, which may mean a download, and then reads every image."""
+    for line in dataset.describe():
+        progress.say(line)
+    backbone = backbone_of(settings, module)
+    factory = LearnerFactory(backbone, settings, device)
+    dataset, hashes = inspect_images(dataset, factory.cache.positions(), settings.skip_broken, progress)
+    factory.cache.check_space(hashes)
+    return Prepared(dataset, hashes, backbone.fingerprint, factory)

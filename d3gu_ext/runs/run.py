@@ -1,0 +1,212 @@
+"""`Run`: the steps of a labelling job. Only those that train or predict load torch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from d3gu_ext.data.dataset import require_folder
+from d3gu_ext.data.errors import InputError, some
+from d3gu_ext.data.progress import Progress
+from d3gu_ext.labelling.answers import Source
+from d3gu_ext.labelling.ledger import Receipt
+from d3gu_ext.labelling.names import ClassNames
+from d3gu_ext.labelling.records import DISPUTED, Label, Question
+from d3gu_ext.report.results import JobResults, Results
+from d3gu_ext.runs.folder import FORMS, Job, Manifest, RunFolder
+from d3gu_ext.runs.intake import folders_of, take_in
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from d3gu_ext.runs.deployment import Prediction, TrainedModel
+    from d3gu_ext.samplers import Sampler
+
+
+class Run:
+    """A run folder. Nothing is kept in memory, so each step may be taken by another process; see docs/labelling.md.
+
+    Input that cannot be used raises `InputError`, a `ValueError`.
+
+    >>> run = Run.start("data", source="studio", out="run")
+    >>> run.add_labels({pick.path: ask_a_person(pick) for pick in run.picks})
+    >>> run.advance()
+    >>> run.export("model.onnx")
+    """
+
+    def __init__(self, folder: RunFolder, data: Path | None, options: dict[str, Any], progress: Progress) -> None:
+        self._folder, self._data, self._options, self._progress = folder, data, options, progress
+
+    @classmethod
+    def start(
+        cls,
+        data: str | Path,
+        *,
+        out: str | Path,
+        labels: Source | Sequence[Source] = (),
+        add_classes: Sequence[str] = (),
+        validation: str | Path | None = None,
+        audit: int = 0,
+        config: str | Path | None = None,
+        quiet: bool = False,
+        **settings: Any,
+    ) -> Self:
+        """Trains on the source and on any `labels`, and writes round 1. `settings` are as for `experiment`."""
+        from d3gu_ext.runs import jobs
+
+        folder, progress = RunFolder(Path(out).expanduser()), Progress(quiet)
+        job = _changed(Job(data=str(_absolute(data))), validation, audit)
+        sources = [labels] if isinstance(labels, str | Path | Mapping) else labels
+        config = Path(config).expanduser() if config else None
+        jobs.start(folder, job, dict(settings), config, sources, add_classes, progress)
+        stored = folder.manifest().settings
+        backbone, sampler = settings.get("backbone"), settings.get("sampler", stored.sampler)
+        return cls.open(out, backbone=backbone, sampler=sampler, device=stored.device, quiet=quiet)
+
+    @classmethod
+    def open(
+        cls,
+        folder: str | Path,
+        *,
+        data: str | Path | None = None,
+        backbone: str | Path | nn.Module | None = None,
+        sampler: str | Sampler | None = None,
+        device: str = "auto",
+        quiet: bool = False,
+    ) -> Self:
+        """Opens a job's folder, or an experiment's for its results and model.
+
+        `data` and `backbone` say where the data folder and a weights file are now. A backbone or a sampler that is
+        your own code must be given again, since a run folder is never trusted to name code.
+        """
+        run_folder = RunFolder(Path(folder).expanduser())
+        run_folder.manifest()
+        options = {"backbone": backbone, "sampler": sampler, "device": device}
+        return cls(run_folder, _absolute(data) if data else None, options, Progress(quiet))
+
+    @property
+    def folder(self) -> Path:
+        return self._folder.path
+
+    @property
+    def classes(self) -> list[str]:
+        return self._folder.manifest().classes
+
+    @property
+    def results(self) -> JobResults | Results:
+        """What `results.json` holds."""
+        return self._folder.job_results() if self._folder.manifest().job else self._folder.results()
+
+    @property
+    def round(self) -> int:
+        """The number of the round that is open."""
+        return len(self.results.stages)
+
+    @property
+    def picks(self) -> list[Question]:
+        """The images of the open round that have no answer yet."""
+        self._job(self._folder.manifest())
+        answered = {label.sha256 for label in self.labels if label.label != DISPUTED}
+        return [question for question in self._folder.questions(self.round) if question.sha256 not in answered]
+
+    @property
+    def labels(self) -> list[Label]:
+        """What each answered picture counts as: a class, "(skip)", "(unusable)" or "(disputed)"."""
+        self._job(self._folder.manifest())
+        return list(self._folder.ledger().labels.values())
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether the model has seen every stored answer, and the next round is written if there is one."""
+        stages = self._folder.job_results().stages
+        if not stages or stages[-1].batches < len(self._folder.ledger().history):
+            return False
+        return not stages[-1].askable or all(self._folder.round_file(self.round, name).exists() for name in FORMS)
+
+    def add_labels(self, *sources: Source, add_classes: Sequence[str] = ()) -> Receipt:
+        """Stores all answers of these files or mappings from path to class, or none if any cannot be used."""
+        with self._folder.lock():
+            manifest = self._folder.manifest()
+            folders = folders_of(self._located(manifest), manifest.settings)
+            classes = ClassNames(list(dict.fromkeys([*manifest.classes, *folders.source_classes()])), add_classes).names
+            ledger, receipt = take_in(self._folder, folders, classes, sources)
+            if classes != manifest.classes:  # first, so that a kill leaves no label without its class
+                self._folder.save_manifest(manifest.model_copy(update={"classes": classes}))
+                self._progress.say(f"New classes: {some(classes[len(manifest.classes) :])}")
+            self._folder.save_ledger(ledger)
+        if sources:
+            self._progress.say(str(receipt))
+        return receipt
+
+    def advance(
+        self,
+        *,
+        budget: int | None = None,
+        targets: str | Sequence[str] | None = None,
+        validation: str | Path | None = None,
+        audit: int | None = None,
+        skip_broken: bool | None = None,
+    ) -> None:
+        """Trains on what is new and writes the next round. The arguments hold for later rounds too."""
+        from d3gu_ext.runs import jobs
+
+        options = _given(self._options | {"budget": budget, "targets": targets, "skip_broken": skip_broken})
+        with self._folder.lock():
+            manifest = self._folder.manifest()
+            job = _changed(self._located(manifest), validation, audit)
+            jobs.advance(self._folder, manifest, job, options, self._progress)
+
+    def predict(
+        self, images: str | Path, *, out: str | Path | None = None, skip_broken: bool = False
+    ) -> list[Prediction]:
+        """The class and confidence of an image, or of each one below a folder, also written to the CSV file `out`."""
+        from d3gu_ext.runs.deployment import predict
+
+        out = Path(out).expanduser() if out else None
+        return predict(self._trained_model, Path(images).expanduser(), out, skip_broken, self._progress)
+
+    def export(self, out: str | Path) -> None:
+        """Writes the last stage's model as an ONNX file."""
+        from d3gu_ext.runs.deployment import export
+
+        export(self._trained_model, Path(out).expanduser())
+
+    def _trained_model(self) -> TrainedModel:
+        from d3gu_ext.runs.deployment import load_model
+
+        return load_model(self._folder, self.results, _given(self._options))
+
+    def _job(self, manifest: Manifest) -> Job:
+        if manifest.job is None:
+            raise InputError(f"{self.folder} holds an experiment, which takes no answers; d3gu-run start begins a job")
+        return manifest.job
+
+    def _located(self, manifest: Manifest) -> Job:
+        job = self._job(manifest)
+        if self._data is None and not Path(job.data).is_dir():
+            raise InputError(f"the data folder is no longer at {job.data}; say where it is with --data")
+        return job.model_copy(update={"data": str(self._data or job.data)})
+
+
+def _changed(job: Job, validation: str | Path | None, audit: int | None) -> Job:
+    if audit is not None:
+        if not isinstance(audit, int) or audit < 0:
+            raise InputError(f"audit must be a number of images, got {audit!r}")
+        job = job.model_copy(update={"audit": audit})
+    if validation is not None:
+        path = _absolute(validation)
+        require_folder(path, "validation")
+        if Path(job.data).is_relative_to(path):
+            raise InputError(f"the validation folder {path} holds the data folder; it needs images of its own")
+        inside = path.is_relative_to(job.data)  # it then moves with the data
+        job = job.model_copy(update={"validation": (path.relative_to(job.data) if inside else path).as_posix()})
+    return job
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _absolute(path: str | Path) -> Path:
+    return Path(path).expanduser().resolve()
