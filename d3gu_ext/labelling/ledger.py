@@ -37,6 +37,7 @@ class Receipt:
 
 
 class Ledger(BaseModel):
+    revision: int = 0  # rises with every change to `labels`
     labels: dict[str, Label] = {}  # by the picture's SHA-256
     history: list[list[Answer]] = []  # what was new each time that answers came in
 
@@ -77,7 +78,9 @@ class Ledger(BaseModel):
     def _settle(self, opinions: Sequence[Answer], label: str, receipt: Receipt) -> None:
         path, sha256 = opinions[0].path, opinions[0].sha256
         old = self.labels[sha256].label if sha256 in self.labels else None
-        self.labels[sha256] = Label(path=path, sha256=sha256, label=label)
+        if label != old:
+            self.labels[sha256] = Label(path=path, sha256=sha256, label=label)
+            self.revision += 1
         if label == DISPUTED:
             receipt.disputed.append(f"{path}: {', '.join(f'{each.label} ({each.by})' for each in opinions)}")
         elif label == old:

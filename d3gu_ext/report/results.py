@@ -63,7 +63,7 @@ class JobStage(Standing):
     domains: dict[str, Standing]
     askable: int  # images that a later round may still ask for
     digest: str  # of all that went into the stage, by which the next one knows that there is news
-    batches: int  # of answers, that were stored by then
+    revision: int  # of the labels
 
 
 class JobResults(BaseModel):

@@ -197,7 +197,7 @@ class RunFolder:
 
     def ledger(self) -> Ledger:
         ledger = self._read_if_there("labels.json", Ledger) or Ledger()
-        if any(stage.batches > len(ledger.history) for stage in self.job_results().stages):
+        if any(stage.revision > ledger.revision for stage in self.job_results().stages):
             raise InputError(
                 f"{self.path / 'labels.json'} is missing, or lacks labels that were trained on; restore it"
             )

@@ -18,10 +18,10 @@ def folders_of(job: Job, settings: Settings) -> Folders:
 
 
 def take_in(
-    folder: RunFolder, folders: Folders, classes: Sequence[str], sources: Iterable[Source]
+    folder: RunFolder, folders: Folders, classes: Sequence[str], sources: Iterable[Source], open_round: int = 0
 ) -> tuple[Ledger, Receipt]:
     """The ledger with the answers in it, not yet saved."""
-    ledger, open_round = folder.ledger(), len(folder.job_results().stages)
+    ledger = folder.ledger()
     earlier = [answer for batch in ledger.history for answer in batch]
     pictures = Pictures(
         folders.root,

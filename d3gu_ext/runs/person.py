@@ -47,7 +47,7 @@ class Person:
         self._trained = [row for row in self._usable if row not in held_out]
 
         pictures = sorted((image, *sample[1:]) for image, sample in zip(self._hashes, dataset.samples, strict=True))
-        answers = len(self._ledger.history)
+        answers = self._ledger.revision
         self._digest = _digest(dataset.classes, dataset.domains, pictures, answers, settings.budget, audit_size)
 
     def notes(self) -> list[str]:
@@ -126,7 +126,7 @@ class Person:
                 domains={self._dataset.domains[target]: standing(target) for target in self._dataset.targets},
                 askable=len(self.pool(len(self.results.stages) + 1)) + len(self.standing_questions()),
                 digest=self._digest,
-                batches=len(self._ledger.history),
+                revision=self._ledger.revision,
             )
         )
         return f"trained with {count(len(labels), 'target label')}"

@@ -120,7 +120,7 @@ class Run:
     def is_ready(self) -> bool:
         """Whether the model has seen every stored answer, and the next round is written if there is one."""
         stages = self._folder.job_results().stages
-        if not stages or stages[-1].batches < len(self._folder.ledger().history):
+        if not stages or stages[-1].revision < self._folder.ledger().revision:
             return False
         return not stages[-1].askable or all(self._folder.round_file(self.round, name).exists() for name in FORMS)
 
@@ -130,7 +130,7 @@ class Run:
             manifest = self._folder.manifest()
             folders = folders_of(self._located(manifest), manifest.settings)
             classes = ClassNames(list(dict.fromkeys([*manifest.classes, *folders.source_classes()])), add_classes).names
-            ledger, receipt = take_in(self._folder, folders, classes, sources)
+            ledger, receipt = take_in(self._folder, folders, classes, sources, self.round)
             if classes != manifest.classes:  # first, so that a kill leaves no label without its class
                 self._folder.save_manifest(manifest.model_copy(update={"classes": classes}))
                 self._progress.say(f"New classes: {some(classes[len(manifest.classes) :])}")
