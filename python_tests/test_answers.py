@@ -1,6 +1,9 @@
 """Answers as people, spreadsheets and Label Studio hand them in."""
 
 import json
+import os
+import shutil
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -123,7 +126,7 @@ def test_labellers_who_disagree_are_asked_again(run, tmp_path):
     assert stored(run)[A] == "blue"
 
 
-def test_a_late_answer_stays_with_the_picture_that_was_shown(run, data):
+def test_a_late_answer_stays_with_the_picture_that_was_shown(run, data, tmp_path):
     moved, replaced, _ = run.picks
     file = fill_in(run, ["red", "blue"])
     (data / moved.path).rename(data / "street/moved.jpg")
@@ -135,9 +138,28 @@ def test_a_late_answer_stays_with_the_picture_that_was_shown(run, data):
     asked = [pick.path for pick in run.picks]
     assert replaced.path in asked and "street/moved.jpg" not in asked
     with pytest.raises(InputError, match="has held several pictures"):
-        run.add_labels({replaced.path: "red"})
-    run.add_labels(fill_in(run, ["green"] * 30), file)
+        run.add_labels(write_labels(tmp_path / "bare.csv", {replaced.path: "red"}))
+    run.add_labels({replaced.path: "green"}, file)
     assert [label.label for label in run.labels if label.path == replaced.path] == ["blue", "green"]
+
+
+def test_a_label_by_path_never_passes_to_the_next_picture_of_that_name(run, data, tmp_path):
+    run.add_labels(write_labels(tmp_path / "mine.csv", {A: "blue"}))
+    before = run.labels
+    write_image(data, A, "red")
+    assert run.add_labels(tmp_path / "mine.csv").replaced == [A]
+    with pytest.raises(InputError, match="has held several pictures"):
+        run.add_labels(write_labels(tmp_path / "mine.csv", {A: "red"}))
+    assert run.labels == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs file names that are not UTF-8")
+def test_a_file_name_that_is_no_text_can_be_answered(data, tmp_path):
+    name = os.fsdecode(b"attic/caf\xe9.jpg")
+    shutil.move(write_image(data, "attic/1.jpg"), data / name)
+    run = start(data, tmp_path / "run", targets="attic")
+    run.add_labels(fill_in(run, ["red"]))
+    assert stored(run) == {name: "red"}
 
 
 def test_a_copied_row_with_another_path_is_refused(run, tmp_path):

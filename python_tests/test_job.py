@@ -140,6 +140,14 @@ def test_a_target_whose_only_image_is_unusable_does_not_stop_the_job(data, out):
     assert run.results.stages[0].domains["attic"].images == 0 and len(run.picks) == 3
 
 
+def test_a_run_may_lie_in_its_data_and_a_target_may_hold_any_file(data):
+    (data / "street/run.json").write_text("{}")
+    run = start(data, data / "run")
+    run.add_labels({"street/0.jpg": "yellow", "street/1.jpg": ""}, add_classes="yellow")
+    run.advance()
+    assert list(run.results.stages[1].domains) == ["shop", "street"] and stored(run) == {"street/0.jpg": "yellow"}
+
+
 def test_the_figures_are_those_of_the_predictions(data, tmp_path, out):
     for number, colour in enumerate(["red", "blue", "green", "red"]):
         write_image(tmp_path, f"check/shop/red/{number}.png", colour)

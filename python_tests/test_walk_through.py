@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from jobs import colour_of, read_csv, write_csv, write_job_data
+from torch import nn
 from typer.testing import CliRunner
 
 from d3gu_ext.cli.app import app
@@ -29,7 +30,9 @@ def shell(block):
 @pytest.fixture(autouse=True)
 def _in_a_folder_with_data(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(backbones, "_from_timm", lambda name, size: backbones.small_cnn())
+    monkeypatch.setattr(
+        backbones, "_from_timm", lambda name, size: nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten())
+    )
     write_job_data(tmp_path / "data", size=36)
 
 

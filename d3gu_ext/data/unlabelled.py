@@ -1,7 +1,7 @@
 """The data of a labelling job: a source in class folders, targets whose folders mean nothing, and a validation set."""
 
 import difflib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,16 +17,21 @@ class Folders:
     source: str
     targets: Sequence[str] | None  # None for every other folder that holds images
     validation: Path | None
-    ignore: Callable[[Path], bool]
 
     def target_images(self, notes: list[str]) -> dict[str, list[str]]:
         """The names of each target's images."""
-        targets = self._domains(self.targets)[1:]
-        images = {target: image_names(self.root, self.root / target, notes, self._is_no_data) for target in targets}
-        if self.targets is None and any(images.values()):
-            notes += [f"Left out {target}, which holds no images." for target in targets if not images[target]]
-            return {target: names for target, names in images.items() if names}
-        return images
+        images, left_out = {}, []
+        for target in self._domains(self.targets)[1:]:
+            its_notes: list[str] = []
+            images[target] = image_names(self.root, self.root / target, its_notes, self._is_validation)
+            if images[target] or self.targets:
+                notes += its_notes
+            else:  # such as a run folder
+                left_out.append(target)
+        if len(left_out) == len(images):
+            raise InputError(f"there is no target domain; {self.root} has no images in {some(left_out)}")
+        notes += [f"Left out {target}, which holds no images." for target in left_out]
+        return {target: names for target, names in images.items() if target not in left_out}
 
     def source_classes(self) -> list[str]:
         self._domains(targets=None)  # refuses a source that is not there
@@ -51,7 +56,7 @@ class Folders:
 
     def _domains(self, targets: Sequence[str] | None) -> list[str]:
         require_folder(self.root, "data")
-        found = [folder.name for folder in subfolders(self.root) if not self._is_no_data(folder)]
+        found = [folder.name for folder in subfolders(self.root) if not self._is_validation(folder)]
         return choose_domains(found, self.source, targets, f"the folders in {self.root}")
 
     def _source(self, notes: list[str]) -> Labels:
@@ -63,8 +68,8 @@ class Folders:
             return {name: label for name, label in labels.items() if not name.startswith(prefix)}
         return labels
 
-    def _is_no_data(self, folder: Path) -> bool:
-        return self.ignore(folder) or (self.validation is not None and folder.resolve() == self.validation.resolve())
+    def _is_validation(self, folder: Path) -> bool:
+        return self.validation is not None and folder.resolve() == self.validation.resolve()
 
 
 def _validation_samples(folder: Path, domains: list[str], index_of: dict[str, int], notes: list[str]) -> list[Sample]:

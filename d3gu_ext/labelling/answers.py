@@ -8,7 +8,7 @@ from d3gu_ext.data.errors import InputError, count, listing
 from d3gu_ext.data.text import read_text
 from d3gu_ext.labelling import label_studio
 from d3gu_ext.labelling.names import ClassNames, Pictures
-from d3gu_ext.labelling.records import Answer, Entry
+from d3gu_ext.labelling.records import Answer, Entry, Question
 from d3gu_ext.labelling.sheet import read_rows, sheet_entries
 
 Source = str | Path | Mapping[str, str]  # a file, or labels by path
@@ -16,10 +16,14 @@ Source = str | Path | Mapping[str, str]  # a file, or labels by path
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 
 
-def read_entries(source: Source, open_round: int) -> list[Entry]:
+def read_entries(source: Source, open_round: Iterable[Question]) -> list[Entry]:
     if isinstance(source, Mapping):
-        by = f"Python, in round {open_round}"
-        return [Entry(str(path), str(label), "", by, f"the label of {path}") for path, label in source.items()]
+        ids = {question.path: question.sample_id for question in open_round}
+        return [
+            Entry(str(path), str(label), ids.get(str(path), ""), "Python", f"the label of {path}")
+            for path, label in source.items()
+            if label not in (None, "")
+        ]
     file = Path(source).expanduser()
     if file.suffix.lower() in _WORKBOOKS:
         raise InputError(f"{file} is a workbook; save it as CSV UTF-8")
@@ -40,7 +44,7 @@ def check(entries: Iterable[Entry], classes: ClassNames, pictures: Pictures) -> 
         number, hash_start = entry.origin()
         try:
             label = classes.find(entry.label)
-            path, sha256 = pictures.find(entry.path, hash_start)
+            path, sha256 = pictures.find(entry.path, hash_start, label)
         except InputError as problem:
             places[str(problem)].append(entry.place)
         else:

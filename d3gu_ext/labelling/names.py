@@ -28,7 +28,7 @@ class ClassNames:
         self._spellings: dict[str, list[str]] = defaultdict(list)
         for name in classes:
             self._add(name)
-        for name in new:
+        for name in [new] if isinstance(new, str) else new:
             if folded(name) in ("", *NO_CLASS) or not name.isprintable():
                 raise InputError(f"a class cannot be called {name!r}")
             if folded(name) not in self._spellings:
@@ -45,10 +45,8 @@ class ClassNames:
         if matches or key in _WORDS:
             return matches[0] if matches else _WORDS[key]
         [nearest] = difflib.get_close_matches(key, self._spellings, n=1, cutoff=0)
-        raise InputError(
-            f"unknown class {written!r}; the nearest is {self._spellings[nearest][0]!r}. "
-            f"If it is a new class, pass --add-class={shlex.quote(written)}"
-        )
+        advice = f". If it is a new class, pass --add-class={shlex.quote(written)}" if written.isprintable() else ""
+        raise InputError(f"unknown class {written!r}; the nearest is {self._spellings[nearest][0]!r}{advice}")
 
     def _add(self, name: str) -> None:
         self.names.append(name)
@@ -58,26 +56,39 @@ class ClassNames:
 class Pictures:
     """Which picture a path stands for. Once a round or a label has named it, a path means the picture of that time."""
 
-    def __init__(self, root: Path, list_targets: Callable[[], list[str]], seen: Iterable[Question | Label]) -> None:
+    def __init__(
+        self, root: Path, list_targets: Callable[[], list[str]], asked: Sequence[Question], answered: Sequence[Label]
+    ) -> None:
         self._root, self._list_targets = root, list_targets
-        self._seen: dict[str, set[str]] = defaultdict(set)
-        for picture in seen:
-            self._seen[picture.path].add(picture.sha256)
+        self._seen: dict[str, set[str]] = defaultdict(set)  # hashes by path
+        self._labels: dict[str, set[str]] = defaultdict(set)  # by hash
+        for question in asked:
+            self._seen[question.path].add(question.sha256)
+        for answer in answered:
+            self._seen[answer.path].add(answer.sha256)
+            self._labels[answer.sha256].add(answer.label)
 
-    def find(self, written: str, hash_start: str) -> tuple[str, str]:
-        """The path from the data folder, and the SHA-256."""
+    def find(self, written: str, hash_start: str, label: str) -> tuple[str, str]:
+        """The path from the data folder, and the SHA-256, of the picture that `label` is for."""
         path = written if written in self._seen else self._path(written)
         hashes = {sha256 for sha256 in self._seen.get(path, ()) if sha256.startswith(hash_start)}
-        if len(hashes) > 1:
-            raise InputError(f"{path} has held several pictures; keep the column sample_id, which tells them apart")
-        sha256 = hashes.pop() if hashes else self.present(path)
+        sha256 = min(hashes) if hashes else self._present(path)
         if sha256 is None:
             raise InputError(f"cannot read {self._root / path}")
         if not sha256.startswith(hash_start):
             raise InputError(f"its sample_id belongs to another picture than {path}; empty it in a row that you added")
+        # Once the picture is replaced, another label may correct the old one or be meant for the new one.
+        relabels = label not in self._labels.get(sha256, [label])
+        if len(hashes) > 1 or (relabels and not hash_start and self.is_replaced(path, sha256)):
+            raise InputError(
+                f"{path} has held several pictures; give the sample_id from a round's picks.csv, or rename the new one"
+            )
         return path, sha256
 
-    def present(self, path: str) -> str | None:
+    def is_replaced(self, path: str, sha256: str) -> bool:
+        return self._present(path) not in (None, sha256)
+
+    def _present(self, path: str) -> str | None:
         """The SHA-256 of what is there now."""
         image = content_hash(self._root / path)
         return image.hex() if image else None

@@ -4,7 +4,6 @@ import json
 import logging
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from d3gu_ext.data.cache import RowCache
 from d3gu_ext.data.decode import decode, in_batches
 from d3gu_ext.data.errors import InputError
 from d3gu_ext.data.folders import image_names
@@ -77,22 +77,18 @@ def predict(
         progress.say(note)
 
     model = load()
-    predictor = model.predictor.to(model.device)
     cache = feature_cache(model.backbone, model.device, bf16=False)
     hashes = readable_images(root, names, cache.positions(), skip_broken, progress)
     if not hashes:
         raise InputError(f"no image in {images} can be read")
-    paths = [root / name for name in hashes]
-    if predictor.frozen:  # the run's own images are in the cache
-        cache.check_space(list(hashes.values()))
-        rows, positions = cache.load(paths, list(hashes.values()), progress, "Encoding")
-        probabilities = predictor.from_encoded(torch.from_numpy(rows[positions]).to(model.device))
-    else:
-        probabilities = torch.cat(list(_from_files(model, paths, progress)))
-    confidences, labels = probabilities.max(dim=1)
+    best = [
+        pair
+        for probabilities in _probabilities(model, cache, root, hashes, progress)
+        for pair in zip(*(part.tolist() for part in probabilities.max(dim=1)), strict=True)
+    ]
     predictions = [
         Prediction(name, model.classes[label], round(confidence, 4))
-        for name, label, confidence in zip(hashes, labels.tolist(), confidences.tolist(), strict=True)
+        for name, (confidence, label) in zip(hashes, best, strict=True)
     ]
     if out:
         write_atomically(out, to_csv(_COLUMNS, predictions))
@@ -106,20 +102,7 @@ def export(load: Callable[[], TrainedModel], out: Path) -> None:
         raise InputError('export needs the extra "export": in the package\'s folder, run pip install ".[export]"')
     model = load()
     size = model.backbone.views.stored_size
-    try:
-        with _without_exporters_notes():
-            program = torch.onnx.export(
-                model.predictor.cpu(),
-                (torch.zeros(2, size, size, 3, dtype=torch.uint8),),
-                input_names=["images"],
-                output_names=["probabilities"],
-                dynamic_shapes=[{0: torch.export.Dim("batch")}],
-                verbose=False,
-            )
-    except torch.onnx.OnnxExporterError as error:
-        reason = " ".join(str(error.__cause__ or error).split())[:300]
-        raise InputError(f"torch cannot export this backbone to ONNX: {reason}") from error
-    assert program is not None
+    program = _as_onnx(model.predictor.cpu(), torch.zeros(2, size, size, 3, dtype=torch.uint8))
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
     program.model.metadata_props.update(
@@ -133,22 +116,40 @@ def export(load: Callable[[], TrainedModel], out: Path) -> None:
     write_atomically(out, program.model_proto.SerializeToString())
 
 
-def _from_files(model: TrainedModel, paths: list[Path], progress: Progress) -> Iterator[Tensor]:
-    size = model.backbone.views.stored_size
+def _probabilities(
+    model: TrainedModel, cache: RowCache, root: Path, hashes: dict[str, bytes], progress: Progress
+) -> Iterator[Tensor]:
+    """A batch at a time. A frozen backbone's features come from the cache, which has the run's own images already."""
+    predictor, paths = model.predictor.to(model.device), [root / name for name in hashes]
+    if predictor.frozen:
+        cache.check_space(list(hashes.values()))
+        rows, positions = cache.load(paths, list(hashes.values()), progress, "Encoding")
+        for start in range(0, len(paths), _BATCH):
+            yield predictor.from_encoded(torch.from_numpy(rows[positions[start : start + _BATCH]]).to(model.device))
+        return
     with progress.bar("Predicting", len(paths)) as advance:
-        for pixels in in_batches(lambda path: decode(path, size), paths, _BATCH):
-            yield model.predictor(torch.from_numpy(np.stack(pixels)).to(model.device))
+        for pixels in in_batches(lambda path: decode(path, predictor.views.stored_size), paths, _BATCH):
+            yield predictor(torch.from_numpy(np.stack(pixels)).to(model.device))
             advance(len(pixels))
 
 
-@contextmanager
-def _without_exporters_notes() -> Iterator[None]:
-    """They are about torch's own deprecations, and the user can do nothing about them."""
+def _as_onnx(predictor: Predictor, images: Tensor) -> Any:
+    # The exporter's notes are about torch's own deprecations, which the user can do nothing about.
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            yield
+            return torch.onnx.export(
+                predictor,
+                (images,),
+                input_names=["images"],
+                output_names=["probabilities"],
+                dynamic_shapes=[{0: torch.export.Dim("batch")}],
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        reason = " ".join(str(error.__cause__ or error).split())[:300]
+        raise InputError(f"torch cannot export this backbone to ONNX: {reason}") from error
     finally:
         logger.setLevel(level)

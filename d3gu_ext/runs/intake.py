@@ -7,31 +7,34 @@ from d3gu_ext.data.unlabelled import Folders
 from d3gu_ext.labelling.answers import Source, check, read_entries
 from d3gu_ext.labelling.ledger import Ledger, Receipt
 from d3gu_ext.labelling.names import ClassNames, Pictures
-from d3gu_ext.runs.folder import Job, RunFolder, holds_only_runs
+from d3gu_ext.labelling.records import Question
+from d3gu_ext.runs.folder import Job, RunFolder
 from d3gu_ext.training.settings import Settings
 
 
 def folders_of(job: Job, settings: Settings) -> Folders:
     root = Path(job.data)
     validation = root / job.validation if job.validation else None
-    return Folders(root, settings.source, settings.targets, validation, ignore=holds_only_runs)
+    return Folders(root, settings.source, settings.targets, validation)
 
 
 def take_in(
-    folder: RunFolder, folders: Folders, classes: Sequence[str], sources: Iterable[Source], open_round: int = 0
+    folder: RunFolder,
+    folders: Folders,
+    classes: Sequence[str],
+    sources: Iterable[Source],
+    open_round: Sequence[Question] = (),
 ) -> tuple[Ledger, Receipt]:
     """The ledger with the answers in it, not yet saved."""
     ledger = folder.ledger()
-    earlier = [answer for batch in ledger.history for answer in batch]
     pictures = Pictures(
         folders.root,
         list_targets=lambda: [name for names in folders.target_images(notes=[]).values() for name in names],
-        seen=[*folder.all_questions(), *earlier],
+        asked=folder.all_questions(),
+        answered=[answer for batch in ledger.history for answer in batch],
     )
     entries = [entry for source in sources for entry in read_entries(source, open_round)]
     answers = check(entries, ClassNames(classes), pictures)
     receipt = ledger.enter(answers)
-    receipt.replaced = list(
-        {each.path: None for each in answers if pictures.present(each.path) not in (None, each.sha256)}
-    )
+    receipt.replaced = sorted({answer.path for answer in answers if pictures.is_replaced(answer.path, answer.sha256)})
     return ledger, receipt

@@ -62,9 +62,7 @@ class Person:
                 f"Gone or changed: {count(len(gone), 'labelled image')} ({some(gone, 3)}). The labels are kept."
             )
         if copies := len(self._dataset.pool_rows()) - len(self._row_of):
-            notes.append(
-                f"Left out {count(copies, 'target image')}: the same file is in the data or the validation set."
-            )
+            notes.append(f"Left out {count(copies, 'target image')}: the same file is there under another name.")
         if leaks := sum(sample.test for sample in self._dataset.samples) - len(self._validation):
             notes.append(f"Left out {count(leaks, 'validation image')}: the same file is trained on, or there twice.")
         return notes

@@ -130,7 +130,7 @@ class Run:
             manifest = self._folder.manifest()
             folders = folders_of(self._located(manifest), manifest.settings)
             classes = ClassNames(list(dict.fromkeys([*manifest.classes, *folders.source_classes()])), add_classes).names
-            ledger, receipt = take_in(self._folder, folders, classes, sources, self.round)
+            ledger, receipt = take_in(self._folder, folders, classes, sources, self._folder.questions(self.round))
             if classes != manifest.classes:  # first, so that a kill leaves no label without its class
                 self._folder.save_manifest(manifest.model_copy(update={"classes": classes}))
                 self._progress.say(f"New classes: {some(classes[len(manifest.classes) :])}")

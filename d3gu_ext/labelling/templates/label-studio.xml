@@ -6,7 +6,12 @@
     <Filter name="search" toName="label" minlength="1"/>
     <Choices name="label" toName="image" choice="single" required="true">
       {% for choice in choices %}
+      {% if "$" in choice %}
+      {# Label Studio would read $ as a variable. It shows the value, and exports the alias. #}
+      <Choice value="{{ choice | replace('$', '＄') }}" alias="{{ choice }}"/>
+      {% else %}
       <Choice value="{{ choice }}"/>
+      {% endif %}
       {% endfor %}
     </Choices>
   </View>
