@@ -11,6 +11,7 @@ from image_folders import files_in, write_image
 from jobs import fill_in, read_csv, start, stored, write_csv, write_job_data, write_labels
 
 from d3gu_ext.data.errors import InputError
+from d3gu_ext.labelling import label_studio
 from d3gu_ext.labelling.names import ClassNames
 
 A, B, C = "street/0.jpg", "street/1.jpg", "shop/2026-03/camera-2/2.jpg"
@@ -202,6 +203,7 @@ def test_label_studios_exports_are_recognised(run, tmp_path, form):
     assert stored(run) == expected
 
 
-def test_label_studios_config_keeps_names_as_text(run):
-    choices = ElementTree.parse(run.folder / "round-1/label-studio.xml").iter("Choice")
-    assert [choice.get("value") for choice in choices] == ["blue", "green", "red", *AWKWARD, "(skip)", "(unusable)"]
+def test_label_studios_config_keeps_names_as_text():
+    choices = list(ElementTree.fromstring(label_studio.config([*AWKWARD, "$5"])).iter("Choice"))
+    assert [choice.get("value") for choice in choices] == [*AWKWARD, "＄5", "(skip)", "(unusable)"]
+    assert choices[2].get("alias") == "$5"

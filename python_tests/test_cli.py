@@ -1,6 +1,7 @@
 """`d3gu-run` as a user meets it."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from image_folders import QUICK, files_in, write_domains
+from image_folders import QUICK, files_in, write_domains, write_image
 from typer.testing import CliRunner
 
 import d3gu_ext
@@ -34,7 +35,7 @@ def test_without_a_command_it_says_what_to_try():
     assert result.exit_code == 0 and "d3gu-run demo" in result.stdout
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["experiment", "--help"]])
+@pytest.mark.parametrize("arguments", [["--help"], ["experiment", "--help"], ["continue", "--help"]])
 def test_help_loads_nothing_heavy(arguments):
     result = subprocess.run(
         [sys.executable, "-X", "importtime", *PROGRAM[1:], *arguments], capture_output=True, text=True
@@ -53,6 +54,19 @@ def test_an_experiment_says_what_it_found_and_ends_with_a_table():
     rows = [line.split() for line in result.stdout.splitlines()]
     assert ["stage", "labels", "[bold]:cat:", "mean", "mean,", "unpicked"] in rows
     assert ["1", "4", accuracy, "(+4)", accuracy, unpicked] in rows
+    assert d3gu_run("status run").stdout == result.stdout
+
+
+def test_a_job_takes_its_options_and_says_what_to_do_in_words_for_the_shell():
+    Path("mine.csv").write_text("path,label\n00.png,purple\n01.png,skip")
+    write_image(Path(), "check/purple/1.png")
+    options = "--labels mine.csv --add-class purple --validation check"
+    assert d3gu_run(f"start data --config quick.yaml {options} --out 'my run'").exit_code == 0
+    Path("data").rename("moved")
+    result = d3gu_run("continue 'my run' --data moved --budget 2 --audit 1")
+    assert "Round 2 asks for 3 images, 1 of them for the audit" in result.stdout
+    assert "d3gu-run continue 'my run' --labels FILE" in result.stdout and "1 skipped" in result.stdout
+    assert re.search(r"\[bold\]:cat: +9 +1 ", result.stdout) and "n=1" in result.stdout
 
 
 @pytest.mark.parametrize(
@@ -64,6 +78,9 @@ def test_an_experiment_says_what_it_found_and_ends_with_a_table():
         ("experiment data --source studio --out run", "the budget of 30 is above the pool of 9 target images"),
         ("experiment data --source studio --loss mmd --out run", "got 'mmd'"),
         ("experiment data --config quick.yaml --out quick.yaml", "quick.yaml is a file"),
+        ("start data --config quick.yaml --labels quick.yaml --out run", "quick.yaml needs a header"),
+        ("continue data", "data is not a run folder"),
+        ("predict nowhere data --out a.csv", "nowhere is not a run folder"),
         ("demo --device tpu", "device 'tpu' is not available"),
         ("demo --out data", "data exists and is not the demo's folder"),
     ],
