@@ -41,6 +41,9 @@ PYBIND11_MODULE(_d3gu_kernels, module) {
   module.def("nearest", by_address(nearest));
   module.def("distances", by_address(distances));
   module.def("gains", by_address(gains));
+  module.def("kernel_sums", by_address(kernel_sums));
+  module.def("neighbours", by_address(neighbours));
+  module.def("farthest_first", by_address(farthest_first));
   module.def("weighted_means", by_address(weighted_means));
   module.def("linear", by_address(linear));
   module.def("linear_relu", by_address(linear_relu));

@@ -59,6 +59,17 @@ void distances(Queue queue, Values rows, Values centres, const int64_t* index, c
 void gains(Queue queue, Product product, const float* candidate_norms, const float* limits, const float* weights,
            float* gain_by_split);
 
+// kernel_sums.cu
+void kernel_sums(Queue queue, Product product, const float* row_norms, const float* other_norms, const float* sharpness,
+                 float* sum_by_split);
+
+// neighbours.cu. The product has one split.
+void neighbours(Queue queue, Product product, const float* norms, int64_t* index);
+
+// farthest_first.cu. There are at most 1024 rows.
+void farthest_first(Queue queue, const float* between, const float* distances, int rows, const int64_t* stop, int steps,
+                    int64_t* order);
+
 // weighted_means.cu. The scratch holds rows / piece_rows + clusters pieces of dim + 1 numbers.
 void weighted_means(Queue queue, Values values, const float* weights, const int64_t* order, const int64_t* offsets,
                     int clusters, int piece_rows, double* pieces, float* means, float* totals);

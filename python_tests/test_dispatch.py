@@ -25,7 +25,7 @@ class Faulty(emulator.EmulatedKernels):
 
 def test_every_form_passes_the_check(form):
     outcomes = list(check_kernels(dispatch.kernels_for(form(torch.ones(1, 1))), form.device))
-    assert len(outcomes) == 8
+    assert len(outcomes) == 11
     assert [outcome for outcome in outcomes if not outcome.passed] == []
 
 

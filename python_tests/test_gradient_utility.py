@@ -10,7 +10,7 @@ from torch.testing import assert_close
 import d3gu_ext as d3
 from d3gu_ext.bench.pools import Shape, make_pool
 from d3gu_ext.ops import gradient_utility
-from d3gu_ext.ops.layers import FusedHeads
+from d3gu_ext.ops.fused_heads import FusedHeads
 
 
 def mlp(*widths):
@@ -72,10 +72,10 @@ def test_a_pool_like_a_real_one_meets_the_stated_bound(form):
 @pytest.mark.parametrize(("widths", "passes"), [((40, 64, 64, 2), [False, True, True]), ((40, 2), [False, True])])
 def test_a_large_pool_is_scored_again_only_if_plain_fp16_misses_the_bound(form, monkeypatch, widths, passes):
     """ReLUs are what fp16 gets wrong, so a discriminator with none needs only the quick pass and the sample."""
-    monkeypatch.setattr(gradient_utility, "_ALWAYS_PRECISE", 100)
+    monkeypatch.setattr(gradient_utility, "ALWAYS_PRECISE", 100)
     monkeypatch.setattr(gradient_utility, "_SAMPLE", 500)
     seen, utility = [], FusedHeads.utility
-    monkeypatch.setattr(FusedHeads, "utility", lambda self, rows: seen.append(self._parts > 1) or utility(self, rows))
+    monkeypatch.setattr(FusedHeads, "utility", lambda self, rows: seen.append(self.precise) or utility(self, rows))
     assert_matches_autograd(form, torch.randn(1000, 40), nn.Linear(40, 10), mlp(*widths), "binary")
     assert seen == (passes if form.fp16 else [])
 

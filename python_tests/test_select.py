@@ -63,6 +63,21 @@ def test_degenerate_pools_give_distinct_rows(form, method, positions, budget):
     assert len(indices) == len(indices.unique()) == budget
 
 
+@pytest.mark.parametrize("method", SAMPLERS)
+@pytest.mark.parametrize("kind", ["one row", "zeros", "saturated", "huge", "tiny", "fp16", "float64"])
+def test_odd_pools_give_distinct_rows(method, kind):
+    torch.manual_seed(0)
+    features, model = torch.randn(1 if kind == "one row" else 60, 3), heads(3)
+    features *= {"zeros": 0, "huge": 1e15, "tiny": 1e-15}.get(kind, 1)
+    features = features.to({"fp16": torch.float16, "float64": torch.float64}.get(kind, torch.float32))
+    if kind == "saturated":
+        model["classifier"].bias.data[0] = 1e4
+    budget = min(7, len(features))
+    selection = d3.select(features, budget, method=method, labelled=features[:2], **model)
+    assert len(selection.indices) == len(selection.indices.unique()) == budget
+    assert selection.scores.shape == (len(features),) and not selection.scores.isnan().any()
+
+
 @given(st.integers(0, 2**31), st.integers(1, 40), st.floats(0, 1), st.sampled_from([0, 4, 1000]), st.booleans())
 def test_picks_are_distinct_whatever_the_weights(seed, rows, share, beta, subsample):
     torch.manual_seed(seed)
@@ -91,7 +106,7 @@ def test_random_favours_no_row():
     ("changes", "message"),
     [
         ({"budget": 11}, r"budget must be at most the size of the pool \(10 rows\), got 11"),
-        ({"method": "best"}, "method must be one of gu-kmeans"),
+        ({"method": "best"}, "method must be a function or one of random"),
         ({"classifier": None}, "classifier must be a torch.nn.Module"),
         ({"features": torch.full((10, 3), torch.inf)}, "features must be finite"),
         ({"beta": -1}, "beta must be finite and not negative"),

@@ -6,9 +6,9 @@
 //   Row open(Place) const                                       the state that a lane keeps for a row
 //   Columns load(int col) const                                 what a lane needs of the strip that starts at `col`
 //   void add(Row&, Place, const Columns&, int col, Strip) const
-//   void close(Row&, Place, int split) const                    called by whole warps, so it may shuffle
+//   void close(Row&, Place, int split) const
 //
-// Tiles overhang. Sums beyond the last row or column are zero.
+// Whole warps call these together, so they may shuffle. Tiles overhang. Sums beyond the last row or column are zero.
 #pragma once
 
 #include "warp.cuh"

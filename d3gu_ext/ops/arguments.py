@@ -60,17 +60,24 @@ def checked_labels(labels: Tensor, x: Tensor, k: int) -> Tensor:
     return labels
 
 
-def checked_count(name: str, count: int, *, least: int = 1) -> int:
+def checked_count(name: str, count: int, *, least: int = 1, most: float = math.inf) -> int:
     if isinstance(count, bool) or not hasattr(count, "__index__"):
         raise TypeError(f"{name} must be an integer, got {count!r}")
     if count < least:
         raise ValueError(f"{name} must be at least {least}, got {count}")
+    if count > most:
+        raise ValueError(f"{name} must be at most {most}, got {count}")
     return operator.index(count)
 
 
 def check_not_negative(name: str, number: float) -> None:
     if not 0 <= number < math.inf:
         raise ValueError(f"{name} must be finite and not negative, got {number}")
+
+
+def check_classes(classes: int) -> None:
+    if classes < 2:
+        raise ValueError(f"the classifier must have a logit for each of at least 2 classes, got {classes}")
 
 
 def check_same_device(name: str, tensor: Tensor, other_name: str, other: Tensor) -> None:

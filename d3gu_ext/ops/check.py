@@ -9,12 +9,15 @@ import torch
 from torch import Tensor
 
 from d3gu_ext.ops.distances import distances
+from d3gu_ext.ops.farthest_first import farthest_first
+from d3gu_ext.ops.fused_heads import FusedHeads
 from d3gu_ext.ops.gains import gains
 from d3gu_ext.ops.gradient_utility import feature_gradients, gradient_utility
 from d3gu_ext.ops.heads import Heads, Layer
+from d3gu_ext.ops.kernel_sums import kernel_sums
 from d3gu_ext.ops.kernels import Kernels
-from d3gu_ext.ops.layers import FusedHeads
 from d3gu_ext.ops.nearest import nearest
+from d3gu_ext.ops.neighbours import neighbours
 from d3gu_ext.ops.points import Frame, Points
 from d3gu_ext.ops.weighted_means import weighted_means
 
@@ -42,6 +45,9 @@ def check_kernels(kernels: Kernels | None, device: torch.device) -> Iterator[Out
         ("nearest, tight clusters", partial(trial.nearest, centres=7, offset=1e3), 1e-2),
         ("distances", trial.distances, 1e-5),
         ("gains", trial.gains, 1e-2),
+        ("kernel_sums", trial.kernel_sums, 1e-3),
+        ("neighbours", trial.neighbours, 1e-5),
+        ("farthest_first", trial.farthest_first, 0),
         ("weighted_means", trial.weighted_means, 1e-5),
         ("gradient_utility", trial.gradient_utility, 2e-3),
         ("feature_gradients", trial.feature_gradients, 5e-3),
@@ -79,6 +85,27 @@ class _Trial:
         points, packed = self._pack(candidates, judges)
         got = gains(points, packed, distance.to(self._device) * points.frame.scale**2, weights.to(self._device))
         return _error(points.frame.unscaled(got), (distance - exact).relu() @ weights.double())
+
+    def kernel_sums(self) -> Tensor:
+        rows, others = self._random(37, _DIM), self._random(_ROWS, _DIM)
+        points, packed = self._pack(rows, others)
+        got = kernel_sums(points, packed, points.frame.scale**-2 / _DIM)
+        return _error(got, (-_squared_distances(rows, others) / _DIM).exp().sum(1))
+
+    def neighbours(self) -> Tensor:
+        rows = self._random(_ROWS, 20)
+        points, _ = self._pack(rows, rows)
+        exact = _squared_distances(rows, rows).sort().values[:, 1:11]
+        return _error(points.frame.unscaled(neighbours(points, 10)[1]), exact)
+
+    def farthest_first(self) -> Tensor:
+        rows = self._random(_ROWS, 3)
+        between = _squared_distances(rows, rows).float()
+        got, exact = (
+            farthest_first(matrix, matrix[0], torch.tensor(-1, device=matrix.device), 20, kernels).tolist()
+            for matrix, kernels in ((between.to(self._device), self._kernels), (between, None))
+        )
+        return torch.tensor(got != exact)
 
     def weighted_means(self) -> Tensor:
         rows, weights = self._random(_ROWS, _DIM), self._random(_ROWS).abs()

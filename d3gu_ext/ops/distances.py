@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from d3gu_ext.ops.kernels import Values
-from d3gu_ext.ops.numerics import chunks
+from d3gu_ext.ops.numerics import chunks, full_precision, widest_dtype
 from d3gu_ext.ops.points import Points
 
 
@@ -22,3 +22,13 @@ def distances(points: Points, centres: Points, index: Tensor) -> Tensor:
 
 def paired_distances(a: Tensor, b: Tensor, scale: Tensor) -> Tensor:
     return (a.to(scale.dtype) - b).mul_(scale).square_().sum(1)
+
+
+def pairwise_distances(points: Points) -> Tensor:
+    """Squared distances [M, M] in the frame between a few rows. One product, in float64 so that little cancels."""
+    rows = points.values.to(widest_dtype(points.norms.device))
+    rows = (rows - rows[0]) * points.frame.scale
+    with full_precision(rows.device):
+        dots = rows @ rows.T
+    norms = dots.diagonal()
+    return (norms + norms[:, None] - 2 * dots).relu_().to(points.norms.dtype)

@@ -9,9 +9,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from d3gu_ext.ops.fused_heads import FusedHeads
 from d3gu_ext.ops.heads import Heads, exact_labels
 from d3gu_ext.ops.kernels import Kernels
-from d3gu_ext.ops.layers import FusedHeads
+from d3gu_ext.ops.layers import ALWAYS_PRECISE
 from d3gu_ext.ops.numerics import chunks, dot_error, full_precision, typical_row
 from d3gu_ext.ops.residuals import (
     Scaled,
@@ -23,7 +24,6 @@ from d3gu_ext.ops.residuals import (
     utility_of,
 )
 
-_ALWAYS_PRECISE = 2**16  # rows; below this, trying plain fp16 first would save no time
 _SAMPLE = 2**13
 
 # From a chunk of features to g_cls, g_da and the pseudo-labels.
@@ -34,7 +34,7 @@ def gradient_utility(features: Tensor, heads: Heads, kernels: Kernels | None) ->
     if kernels is None:
         return utility_by(_closed_form(features, heads), features, heads.width)
     centre = typical_row(features)
-    if len(features) <= _ALWAYS_PRECISE:
+    if len(features) <= ALWAYS_PRECISE:
         return FusedHeads(kernels, heads, centre, precise=True).utility(features)
 
     # fp16 opens or shuts the odd ReLU that is close to zero. How far that turns a gradient depends on the

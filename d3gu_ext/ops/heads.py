@@ -1,5 +1,6 @@
 """The classifier and the discriminator as plain matrices."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -26,8 +27,7 @@ class Heads(NamedTuple):
 
     @property
     def width(self) -> int:
-        """The most numbers that a row has at any layer."""
-        return max(max(layer.weight.shape) for layer in (self.classifier, *self.discriminator))
+        return widest([self.classifier, *self.discriminator])
 
     def centred(self, centre: Tensor) -> "Heads":
         """Heads with the same gradients whose products have less to cancel, for rows less `centre`."""
@@ -35,6 +35,11 @@ class Heads(NamedTuple):
         classifier = Layer(weight - weight.mean(0), bias)  # a softmax ignores what all classes share
         first, *rest = self.discriminator
         return Heads(classifier.for_rows_less(centre), [first.for_rows_less(centre), *rest], self.alpha)
+
+
+def widest(layers: Sequence[Layer]) -> int:
+    """The most numbers that a row has at any layer."""
+    return max(max(layer.weight.shape) for layer in layers)
 
 
 def exact_labels(features: Tensor, classifier: Layer) -> Tensor:

@@ -1,34 +1,39 @@
-"""The CUDA form of both heads: a chain of products, each with its layer's work as the epilogue.
+"""The CUDA form of a head: a chain of products, each with its layer's work as the epilogue.
 
 csrc/layers.cuh explains how rows and weights are kept within fp16.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from d3gu_ext.ops.heads import Heads, Layer
+from d3gu_ext.ops.heads import Layer
 from d3gu_ext.ops.kernels import STRIP, TILE_ROWS, WIDEST, Kernels, Product, Values, per_column, round_up
-from d3gu_ext.ops.residuals import Utility, empty_gradients, empty_utility
 
+ALWAYS_PRECISE = 2**16  # rows; below this, plain fp16 would save too little time to matter
 _FULL_SCALE = 16384
 _SCRATCH_BYTES = 2**28
 
 
-class _Rows(NamedTuple):
+class Rows(NamedTuple):
     operand: Tensor  # [N, padded width] fp16
     ranges: Tensor  # [N, 2]
 
+    @classmethod
+    def empty(cls, kernels: Kernels, count: int, width: int) -> "Rows":
+        return cls(kernels.empty(count, width, dtype=torch.float16), kernels.empty(count, 2))
 
-class _Matrix(NamedTuple):
+
+class Matrix(NamedTuple):
     operand: Tensor  # [padded outputs, padded inputs] fp16, with its rows interleaved
     norm: Tensor
 
     @classmethod
-    def of(cls, weight: Tensor, parts: int = 1) -> "_Matrix":
+    def of(cls, weight: Tensor, parts: int = 1) -> "Matrix":
         norm = torch.linalg.vector_norm(weight, 1, dim=1).max().clamp_min(1e-30)
         padded = F.pad(weight * (_FULL_SCALE / norm), (0, -weight.shape[1] % STRIP, 0, -len(weight) % STRIP))
         if parts > 1:
@@ -36,128 +41,71 @@ class _Matrix(NamedTuple):
         interleaved = padded.unflatten(0, (-1, 4, 4, 2)).transpose(1, 2)
         return cls(interleaved.to(torch.float16, memory_format=torch.contiguous_format).flatten(0, 3), norm)
 
-    def times(self, rows: _Rows) -> Product:
+    def times(self, rows: Rows) -> Product:
         return Product(rows.operand, self.operand, round_up(len(self.operand), WIDEST))
 
 
-class _FusedLayer(NamedTuple):
-    forwards: _Matrix
-    backwards: _Matrix
-    bias: Tensor
-    largest_bias: Tensor
+class Chain:
+    """`layers`, with a ReLU between each two, for rows from which `centre` is subtracted.
 
-    @classmethod
-    def of(cls, layer: Layer, parts: int) -> "_FusedLayer":
-        weight, bias = layer
-        return cls(_Matrix.of(weight, parts), _Matrix.of(weight.T), per_column(bias), bias.max())
+    If `precise`, the forward products take three times the work and are almost as exact as fp32.
+    """
 
+    def __init__(self, kernels: Kernels, layers: Sequence[Layer], centre: Tensor, *, precise: bool) -> None:
+        self._kernels, self._layers, self._centre, self._parts = kernels, layers, centre, 3 if precise else 1
+        self.forwards = [Matrix.of(weight, self._parts) for weight, _ in layers]
+        self._biases = [per_column(bias) for _, bias in layers]
+        self._largest_biases = [bias.max() for _, bias in layers[:-1]]
 
-class _Backward(NamedTuple):
-    """A head's backward pass, but for its last product."""
+    @cached_property
+    def backwards(self) -> list[Matrix]:
+        return [Matrix.of(weight.T) for weight, _ in self._layers]
 
-    rows: _Rows
-    last: _Matrix
-    magnitude: Tensor  # [N]
-
-
-class FusedHeads:
-    """If `precise`, the forward products take three times the work and are almost as exact as fp32."""
-
-    def __init__(self, kernels: Kernels, heads: Heads, centre: Tensor, *, precise: bool) -> None:
-        self._kernels, self._heads, self._centre = kernels, heads, centre
-        self._parts = 3 if precise else 1
-        centred = heads.centred(centre)
-        self._classifier = _FusedLayer.of(centred.classifier, self._parts)
-        self._discriminator = [_FusedLayer.of(layer, self._parts) for layer in centred.discriminator]
-
-    def utility(self, features: Tensor) -> Utility:
-        result = empty_utility(features)
-        for some in self._chunks(len(features)):
-            rows = self._pack(features[some])
-            to_source = self._towards_source(rows)
-            to_class = self._towards_class(rows, features[some], result.pseudo_label[some])
-            self._kernels.launch(
-                "gradient_utility",
-                *(to_source.last.times(to_source.rows), to_source.magnitude),
-                *(*self._linear_gated(to_class.rows, to_class.last, None), to_class.magnitude),
-                *(result.score[some], result.cls_norm[some], result.cosine[some]),
-            )
-        return result
-
-    def gradients(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        result, dim = empty_gradients(features), features.shape[1]
-        labels, no_bias = (
-            self._kernels.empty(len(features), dtype=torch.int64),
-            per_column(torch.zeros_like(self._centre)),
-        )
-        for some in self._chunks(len(features)):
-            rows = self._pack(features[some])
-            passes = self._towards_class(rows, features[some], labels[some]), self._towards_source(rows)
-            for gradient, (inputs, last, magnitude) in zip(result, passes, strict=True):
-                torch.mul(self._linear(inputs, last, no_bias)[:, :dim], magnitude[:, None], out=gradient[some])
-        return result
-
-    def _chunks(self, rows: int) -> Iterator[slice]:
+    def chunks(self, rows: int, width: int) -> Iterator[slice]:
         """Runs of rows with bounded scratch, in whole waves of tiles if one fits, so that no launch ends half idle."""
-        row_bytes = 7 * self._parts * round_up(self._heads.width, STRIP)  # about three layers are alive at once
+        row_bytes = 7 * self._parts * round_up(width, STRIP)  # about three layers are alive at once
         wave = TILE_ROWS * self._kernels.multiprocessors
         fits = max(TILE_ROWS, _SCRATCH_BYTES // row_bytes)
         size = fits // wave * wave or fits
         return (slice(start, start + size) for start in range(0, rows, size))
 
-    def _towards_class(self, rows: _Rows, features: Tensor, labels: Tensor) -> _Backward:
-        layer, given = self._classifier, self._heads.classifier
-        logits = self._linear(rows, layer.forwards, layer.bias)
-        residual, magnitude = self._empty_rows(*logits.shape), self._kernels.empty(len(logits))
-        self._kernels.launch(
-            "class_residual",
-            *(logits, len(given.bias), logits.shape[1]),
-            *(Values(features), rows.ranges, layer.forwards.norm, *given),
-            *(*residual, magnitude, labels),
-        )
-        return _Backward(residual, layer.backwards, magnitude)
-
-    def _towards_source(self, rows: _Rows) -> _Backward:
-        layers, gates = self._discriminator, []
-        for layer in layers[:-1]:
-            rows, opened = self._linear_relu(rows, layer)
-            gates.append(opened)
-        logits = self._linear(rows, layers[-1].forwards, layers[-1].bias)
-
-        count, alpha = len(self._heads.discriminator[-1].bias), self._heads.alpha
-        softmaxes = (count, 0.0) if alpha is None else (2, alpha)
-        rows, magnitude = self._empty_rows(*logits.shape), self._kernels.empty(len(logits))
-        self._kernels.launch(
-            "domain_residual", logits, len(logits), count, logits.shape[1], *softmaxes, *rows, magnitude
-        )
-
-        for layer in reversed(layers[1:]):
-            rows = self._linear_gated(rows, layer.backwards, gates.pop())
-        return _Backward(rows, layers[0].backwards, magnitude)
-
-    def _pack(self, features: Tensor) -> _Rows:
+    def pack(self, features: Tensor) -> Rows:
         depth = round_up(features.shape[1], STRIP)
-        rows = self._empty_rows(len(features), self._parts * depth)
+        rows = Rows.empty(self._kernels, len(features), self._parts * depth)
         self._kernels.launch("pack_ranged", Values(features), self._centre, depth, self._parts, *rows)
         return rows
 
-    def _linear(self, rows: _Rows, matrix: _Matrix, bias: Tensor) -> Tensor:
+    def forward(self, rows: Rows) -> tuple[Tensor, list[Tensor]]:
+        """The logits [N, padded outputs], and for each hidden layer which ReLUs were open."""
+        gates = []
+        for matrix, bias, largest_bias in zip(self.forwards, self._biases, self._largest_biases, strict=False):
+            count, width = len(rows.operand), len(matrix.operand)
+            inputs = matrix.times(rows), rows.ranges, matrix.norm, bias, largest_bias
+            rows = Rows.empty(self._kernels, count, self._parts * width)
+            gates.append(self._kernels.empty(count, width // 16, dtype=torch.int16))
+            self._kernels.launch("linear_relu", *inputs, self._parts, *rows, gates[-1])
+        return self._linear(rows, self.forwards[-1], self._biases[-1]), gates
+
+    def backward(self, residual: Rows, gates: Sequence[Tensor]) -> Rows:
+        """The gradient by the first layer's outputs."""
+        for matrix, opened in zip(reversed(self.backwards[1:]), reversed(gates), strict=True):
+            residual = self._linear_gated(residual, matrix, opened)
+        return residual
+
+    def to_features(self, gradient: Rows) -> Tensor:
+        """The last step back, in fp32."""
+        no_bias = per_column(torch.zeros_like(self._centre))
+        return self._linear(gradient, self.backwards[0], no_bias)[:, : len(self._centre)]
+
+    def to_packed_features(self, gradient: Rows) -> Rows:
+        return self._linear_gated(gradient, self.backwards[0], None)
+
+    def _linear(self, rows: Rows, matrix: Matrix, bias: Tensor) -> Tensor:
         out = self._kernels.empty(len(rows.operand), len(matrix.operand))
         self._kernels.launch("linear", matrix.times(rows), rows.ranges, matrix.norm, bias, out)
         return out
 
-    def _linear_relu(self, rows: _Rows, layer: _FusedLayer) -> tuple[_Rows, Tensor]:
-        matrix, count, width = layer.forwards, len(rows.operand), len(layer.forwards.operand)
-        out = self._empty_rows(count, self._parts * width)
-        gates = self._kernels.empty(count, width // 16, dtype=torch.int16)
-        inputs = matrix.times(rows), rows.ranges, matrix.norm, layer.bias, layer.largest_bias
-        self._kernels.launch("linear_relu", *inputs, self._parts, *out, gates)
-        return out, gates
-
-    def _linear_gated(self, rows: _Rows, matrix: _Matrix, gates: Tensor | None) -> _Rows:
-        out = self._empty_rows(len(rows.operand), len(matrix.operand))
+    def _linear_gated(self, rows: Rows, matrix: Matrix, gates: Tensor | None) -> Rows:
+        out = Rows.empty(self._kernels, len(rows.operand), len(matrix.operand))
         self._kernels.launch("linear_gated", matrix.times(rows), rows.ranges, matrix.norm, gates, *out)
         return out
-
-    def _empty_rows(self, count: int, width: int) -> _Rows:
-        return _Rows(self._kernels.empty(count, width, dtype=torch.float16), self._kernels.empty(count, 2))

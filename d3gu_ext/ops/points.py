@@ -22,7 +22,9 @@ class Frame:
     def around(cls, rows: Tensor, *others: Tensor, kernels: Kernels | None) -> Self:
         """A frame centred among `rows` that holds them, `others`, and any mean of them."""
         dtype = working_dtype(rows)
-        extremes = torch.stack([extreme.to(dtype) for values in (rows, *others) for extreme in values.aminmax()])
+        extremes = torch.stack(
+            [extreme.to(dtype) for values in (rows, *others) if len(values) for extreme in values.aminmax()]
+        )
         extent = (extremes.max() - extremes.min()).clamp(torch.finfo(dtype).tiny * 2**20, torch.finfo(dtype).max)
         return cls(typical_row(rows), torch.exp2(14 - extent.log2().ceil()), kernels)
 

@@ -1,7 +1,17 @@
 """A pool in, a selection out."""
 
-from d3gu_ext.samplers.contract import Pool, Sampler, Selection
-from d3gu_ext.samplers.selection import SAMPLERS, select
+from d3gu_ext.samplers.contract import Pool, Sampler, Selection, highest
+from d3gu_ext.samplers.selection import SAMPLERS, SamplerError, select
 from d3gu_ext.samplers.utility import feature_gradients, gradient_utility
 
-__all__ = ["SAMPLERS", "Pool", "Sampler", "Selection", "feature_gradients", "gradient_utility", "select"]
+__all__ = [
+    "SAMPLERS",
+    "Pool",
+    "Sampler",
+    "SamplerError",
+    "Selection",
+    "feature_gradients",
+    "gradient_utility",
+    "highest",
+    "select",
+]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import chain
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from d3gu_ext.ops.numerics import full_precision, make_generator, working_dtype
 from d3gu_ext.ops.residuals import Scaled
 
+ASSUMED_WIDTH = 1024  # of the widest layer of a module that we cannot look into, for the size of a chunk
 _PROBE_ROWS = 32
 
 
@@ -23,9 +25,18 @@ class AutogradHead:
                 key: tensor.detach().to(self._dtype if tensor.is_floating_point() else tensor.dtype, copy=True)
                 for key, tensor in chain(module.named_parameters(), module.named_buffers())
             }
-        sample = features[:: max(1, len(features) // _PROBE_ROWS)]
-        with full_precision(features.device):
-            self.outputs, self._reversal = self._probe(sample if len(sample) else sample.new_ones(2, sample.shape[1]))
+        sample = features[:: max(1, len(features) // _PROBE_ROWS)].to(self._dtype)
+        self._sample = sample if len(sample) else sample.new_ones(2, sample.shape[1])
+        try:
+            self.outputs = self.logits(self._sample).shape[1]
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            raise ValueError(f"the {name} fails on features of shape {list(self._sample.shape)}: {error}") from error
+
+    def logits(self, rows: Tensor) -> Tensor:
+        with full_precision(rows.device):
+            return self._trace(rows)[0]
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Callable[[Scaled], Scaled]]:
         """The logits, and the function that takes a residual back from them to the rows."""
@@ -55,16 +66,14 @@ class AutogradHead:
         if step.name().startswith(("Sigmoid", "Softmax")):
             raise ValueError(f"the {self._name} must return logits; pass it without its last sigmoid or softmax")
 
-    def _probe(self, rows: Tensor) -> tuple[int, float]:
-        """The number of outputs, and the factor by which a gradient reversal inside multiplies gradients, if any.
+    @cached_property
+    def _reversal(self) -> float:
+        """The factor by which a gradient reversal inside multiplies gradients, or 1 if there is none.
 
-        That factor is the ratio of the slope that autograd gives to the slope by a finite difference.
+        It is the ratio of the slope that autograd gives to the slope by a finite difference.
         """
-        rows, generator = rows.to(self._dtype), make_generator(0, rows.device)
-        try:
-            logits, backward = self._trace(rows)
-        except RuntimeError as error:
-            raise ValueError(f"the {self._name} fails on features of shape {list(rows.shape)}: {error}") from error
+        rows, generator = self._sample, make_generator(0, self._sample.device)
+        logits, backward = self._trace(rows)
         mix = torch.empty_like(logits).normal_(generator=generator)
         length = (float(rows.abs().mean()) or 1) * torch.finfo(self._dtype).eps ** (1 / 3)
         step = torch.empty_like(rows).normal_(std=length, generator=generator)
@@ -75,7 +84,7 @@ class AutogradHead:
         if ratio == 0:
             raise ValueError(f"no gradient passes through the {self._name}; is a gradient reversal in it set to 0?")
         # The usual factors are kept exact, since the finite difference is not.
-        return logits.shape[1], 1.0 if ratio > 0 else -1.0 if abs(ratio + 1) < 0.005 else ratio
+        return 1.0 if ratio > 0 else -1.0 if abs(ratio + 1) < 0.005 else ratio
 
 
 @contextmanager

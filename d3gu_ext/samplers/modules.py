@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import TypeGuard, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from d3gu_ext.ops.arguments import check_same_device
@@ -37,6 +38,24 @@ def plain_layers(name: str, module: nn.Module, dim: int) -> list[Layer] | None:
         dim = len(weight)
         layers.append(Layer(weight, weight.new_zeros(dim) if linear.bias is None else linear.bias.detach()))
     return layers
+
+
+def check_source_side(outputs: int, source_side: str | None) -> None:
+    if outputs == 1 and source_side not in ("high", "low"):
+        raise ValueError(
+            "a discriminator with one output needs source_side: 'high' if it was trained with the source as label 1, "
+            f"'low' if as label 0; got {source_side!r}"
+        )
+    if outputs > 1 and source_side is not None:
+        raise ValueError("source_side is only for the binary loss with one output; otherwise output 0 is the source")
+
+
+def with_both_sides(outputs: Tensor, dim: int, source_side: str | None) -> Tensor:
+    """One output as [source, target] along `dim`: a sigmoid is a softmax beside a logit of zero."""
+    if source_side is None:
+        return outputs
+    sides = [outputs, torch.zeros_like(outputs)]
+    return torch.cat(sides if source_side == "high" else sides[::-1], dim)
 
 
 def _steps(module: nn.Module) -> Iterator[nn.Module]:

@@ -1,21 +1,37 @@
 """`select`, and the table of methods."""
 
+import torch
 from torch import Tensor, nn
 
 from d3gu_ext.ops.arguments import check_not_negative, checked_count, checked_rows
+from d3gu_ext.ops.neighbours import MOST_NEIGHBOURS
 from d3gu_ext.ops.numerics import make_generator
-from d3gu_ext.samplers import baselines, gu_kmeans
+from d3gu_ext.samplers import badge, clusters, coreset, gu, lamda, las, ranking, sdm
 from d3gu_ext.samplers.contract import Model, Pool, Sampler, Selection
 
 SAMPLERS: dict[str, Sampler] = {
-    "gu-kmeans": gu_kmeans.gu_kmeans,
-    "gu": gu_kmeans.gu,
-    "gu-cls": gu_kmeans.gu_cls,
-    "kmeans": gu_kmeans.kmeans,
-    "random": baselines.random,
+    "random": ranking.random,
+    "entropy": ranking.entropy,
+    "margin": ranking.margin,
+    "coreset": coreset.coreset,
+    "badge": badge.badge,
+    "aada": ranking.aada,
+    "sdm": sdm.sdm,
+    "lamda": lamda.lamda,
+    "las": las.las,
+    "clue": clusters.clue,
+    "kmeans": clusters.kmeans,
+    "gu-cls": gu.gu_cls,
+    "gu": gu.gu,
+    "gu-kmeans": gu.gu_kmeans,
 }
 
 
+class SamplerError(ValueError):
+    """A sampler of the caller's own broke the contract."""
+
+
+@torch.no_grad()
 def select(
     features: Tensor,
     budget: int,
@@ -37,20 +53,45 @@ def select(
 ) -> Selection:
     """The `budget` different rows of `features` [N, D] that are most worth labelling.
 
-    The heads, `loss`, `source_side` and `alpha` are as for `gradient_utility`. A larger `beta` favours high scores over
-    variety. Methods that cluster keep the best of `n_init` starts, and cluster only `subsample` random rows if that is
-    given. The same seed, input and hardware give the same picks.
+    `method` is a name in `SAMPLERS`, or a function from a `Pool` and the budget to a `Selection`. The heads, `loss`,
+    `source_side` and `alpha` are as for `gradient_utility`. `labelled` [L, D] holds the features of rows that have
+    labels already. The same seed, input and hardware give the same picks.
+
+    For gu-kmeans, a larger `beta` favours high scores over variety. Methods that cluster keep the best of `n_init`
+    starts, and cluster only `subsample` random rows if that is given. `temperature` is for clue, `neighbours` for las,
+    and `free_prototypes` for lamda.
     """
     if not callable(method) and method not in SAMPLERS:
-        raise ValueError(f"method must be one of {', '.join(SAMPLERS)}, got {method!r}")
+        raise ValueError(f"method must be a function or one of {', '.join(SAMPLERS)}, got {method!r}")
     features, budget = checked_rows("features", features), checked_count("budget", budget)
     if budget > len(features):
         raise ValueError(f"budget must be at most the size of the pool ({len(features)} rows), got {budget}")
-    check_not_negative("beta", beta)
-    n_init = checked_count("n_init", n_init)
-    subsample = None if subsample is None else checked_count("subsample", subsample, least=budget)
-    model = Model(classifier, discriminator, loss, alpha, source_side)
     labelled = features[:0] if labelled is None else checked_rows("labelled", labelled, beside=("features", features))
-    settings = beta, n_init, subsample, temperature, neighbours, free_prototypes
-    pool = Pool(features, labelled.to(features.dtype), model, *settings, make_generator(seed, features.device))
-    return (method if callable(method) else SAMPLERS[method])(pool, budget)
+    check_not_negative("beta", beta)
+    if not temperature > 0:
+        raise ValueError(f"temperature must be above zero, got {temperature}")
+    pool = Pool(
+        features,
+        labelled.to(features.dtype),
+        Model(classifier, discriminator, loss, alpha, source_side),
+        make_generator(seed, features.device),
+        beta=beta,
+        n_init=checked_count("n_init", n_init),
+        subsample=None if subsample is None else checked_count("subsample", subsample, least=budget),
+        temperature=temperature,
+        neighbours=checked_count("neighbours", neighbours, most=MOST_NEIGHBOURS),
+        free_prototypes=checked_count("free_prototypes", free_prototypes, least=0),
+    )
+    return _checked(method(pool, budget), len(features), budget) if callable(method) else SAMPLERS[method](pool, budget)
+
+
+def _checked(selection: Selection, rows: int, budget: int) -> Selection:
+    if not isinstance(selection, Selection):
+        raise SamplerError(f"a sampler must return a Selection, got {type(selection).__name__}")
+    indices = selection.indices
+    if not isinstance(indices, Tensor) or indices.dtype != torch.int64 or indices.shape != (budget,):
+        got = f"{indices.dtype} {list(indices.shape)}" if isinstance(indices, Tensor) else type(indices).__name__
+        raise SamplerError(f"a sampler's indices must be an int64 tensor of shape [budget={budget}], got {got}")
+    if len(indices.unique()) < budget or indices.min() < 0 or indices.max() >= rows:
+        raise SamplerError(f"a sampler's indices must all differ and lie in 0..{rows - 1}")
+    return selection

@@ -2,21 +2,18 @@
 
 from typing import NamedTuple, cast
 
-import torch
 from torch import Tensor, nn
 
 from d3gu_ext.nn import DOMAIN_LOSSES, Discriminator, DomainLoss
 from d3gu_ext.nn.losses import check_logit_count
 from d3gu_ext.ops import library
-from d3gu_ext.ops.arguments import check_not_negative, checked_rows
+from d3gu_ext.ops.arguments import check_classes, check_not_negative, checked_rows
 from d3gu_ext.ops.gradient_utility import Backward, gradients_by, utility_by
 from d3gu_ext.ops.heads import Layer
 from d3gu_ext.ops.residuals import Scaled, Utility, class_residual, domain_residual
-from d3gu_ext.samplers.autograd import AutogradHead
+from d3gu_ext.samplers.autograd import ASSUMED_WIDTH, AutogradHead
 from d3gu_ext.samplers.contract import Model
-from d3gu_ext.samplers.modules import checked_module, plain_layers
-
-_AUTOGRAD_WIDTH = 1024  # a guess at the widest layer of a module that we cannot look into
+from d3gu_ext.samplers.modules import check_source_side, checked_module, plain_layers, with_both_sides
 
 
 def gradient_utility(
@@ -47,7 +44,7 @@ def utility_of_rows(features: Tensor, model: Model) -> Utility:
     heads = _read_heads(features, model)
     if isinstance(heads, _Matrices):
         return Utility(*library.gradient_utility(features, *heads))
-    return utility_by(heads, features, max(features.shape[1], _AUTOGRAD_WIDTH))
+    return utility_by(heads, features, max(features.shape[1], ASSUMED_WIDTH))
 
 
 def feature_gradients(
@@ -64,7 +61,7 @@ def feature_gradients(
     heads = _read_heads(features, Model(classifier, discriminator, loss, alpha, source_side))
     if isinstance(heads, _Matrices):
         return library.feature_gradients(features, *heads)
-    return gradients_by(heads, features, max(features.shape[1], _AUTOGRAD_WIDTH))
+    return gradients_by(heads, features, max(features.shape[1], ASSUMED_WIDTH))
 
 
 class _Matrices(NamedTuple):
@@ -85,7 +82,7 @@ def _read_heads(features: Tensor, model: Model) -> _Matrices | Backward:
     if class_layers and len(class_layers) == 1 and domain_layers:
         *hidden, last = domain_layers
         _check_outputs(len(class_layers[0].bias), len(last.bias), loss, source_side)
-        last = Layer(_with_both_sides(last.weight, 0, source_side), _with_both_sides(last.bias, 0, source_side))
+        last = Layer(with_both_sides(last.weight, 0, source_side), with_both_sides(last.bias, 0, source_side))
         weights, biases = zip(*class_layers, *hidden, last, strict=True)
         return _Matrices(list(weights), list(biases), alpha)
 
@@ -98,7 +95,7 @@ def _read_heads(features: Tensor, model: Model) -> _Matrices | Backward:
         label = logits.argmax(1)
         g_cls = to_features(class_residual(logits, label))
         logits, to_features = domain_head.forward(rows)
-        direction, magnitude = domain_residual(_with_both_sides(logits, 1, source_side), alpha)
+        direction, magnitude = domain_residual(with_both_sides(logits, 1, source_side), alpha)
         own = {None: slice(None), "high": slice(0, 1), "low": slice(1, 2)}[source_side]
         return g_cls, to_features(Scaled(direction[:, own], magnitude)), label
 
@@ -129,23 +126,7 @@ def _discriminator_and_loss(
 
 
 def _check_outputs(classes: int, domain_logits: int, loss: DomainLoss, source_side: str | None) -> None:
-    if classes < 2:
-        raise ValueError(f"the classifier must have a logit for each of at least 2 classes, got {classes}")
-    if domain_logits == 1 and loss == "binary":
-        if source_side not in ("high", "low"):
-            raise ValueError(
-                "a discriminator with one output needs source_side: 'high' if it was trained with the source as "
-                f"label 1, 'low' if as label 0; got {source_side!r}"
-            )
-    elif source_side is not None:
-        raise ValueError("source_side is only for the binary loss with one output; otherwise output 0 is the source")
-    else:
+    check_classes(classes)
+    if domain_logits > 1 or loss != "binary":
         check_logit_count(loss, domain_logits)
-
-
-def _with_both_sides(outputs: Tensor, dim: int, source_side: str | None) -> Tensor:
-    """One output as [source, target] along `dim`: a sigmoid is a softmax beside a logit of zero."""
-    if source_side is None:
-        return outputs
-    sides = [outputs, torch.zeros_like(outputs)]
-    return torch.cat(sides if source_side == "high" else sides[::-1], dim)
+    check_source_side(domain_logits, source_side)

@@ -42,7 +42,7 @@ class Settings(BaseModel):
     n_init: PositiveInt = 1
     subsample: PositiveInt | None = None
     temperature: PositiveFloat = 1.0
-    neighbours: Annotated[int, Field(ge=1, le=16)] = 10
+    neighbours: Annotated[int, Field(ge=1, le=15)] = 10
     pseudo_prototypes: bool = False
 
     backbone: str = "vit_small_patch14_dinov2.lvd142m"

@@ -1,0 +1,175 @@
+"""A grid of experiments, and one table of them."""
+
+import hashlib
+import itertools
+import math
+import re
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from d3gu_ext.data.dataset import Dataset, find_dataset
+from d3gu_ext.data.errors import InputError, some
+from d3gu_ext.data.layout import subfolders, visible
+from d3gu_ext.data.lists import find_lists
+from d3gu_ext.data.progress import Progress
+from d3gu_ext.report.comparison import Comparison, Task, Variant
+from d3gu_ext.report.results import Results
+from d3gu_ext.runs.experiments import check_picking, run_experiment
+from d3gu_ext.runs.files import write_atomically
+from d3gu_ext.runs.folder import _FREE_SETTINGS, RunFolder, holds_only_runs
+from d3gu_ext.runs.samplers import find_sampler
+from d3gu_ext.training.devices import find_device
+from d3gu_ext.training.recipes import _plain, recognise, with_recipe
+from d3gu_ext.training.settings import Settings, parse_settings
+
+_MOST_RUNS = 10_000
+_PRETRAINING = "pretraining"
+_TABLES = {"table.txt": Comparison.as_text, "table.csv": Comparison.as_csv, "table.tex": Comparison.as_latex}
+_AFTER_PRETRAINING = {
+    *("sampler", "budget", "stages", "beta", "n_init", "subsample", "temperature", "neighbours", "pseudo_prototypes"),
+    *("resample_source", "labelled_batch", "stage_steps", "stage_lr"),
+}
+
+
+class _Job(NamedTuple):
+    variant: int
+    task: Task
+    dataset: Dataset
+    settings: Settings
+
+
+@torch.inference_mode(False)
+def compare(
+    data: str | Path,
+    *,
+    out: str | Path,
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    sources: Sequence[str] | None = None,
+    seeds: Sequence[int] = (0, 1, 2),
+    pairs: bool = False,
+    config: str | Path | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Comparison:
+    """Runs an experiment for each source, seed and combination of the values in `grid`, and writes their tables.
+
+    Every domain is a source in turn unless `sources` are given. Its targets are all the others together, or with
+    `pairs` each one alone. `settings` and `config` are as for `experiment`. Runs share a pretraining where they can,
+    and what `out` already holds is not run again.
+
+    >>> print(compare("office31", out="table", grid={"sampler": ["random", "gu-kmeans"]}).as_text())
+    """
+    out, progress = Path(out).expanduser(), Progress(quiet)
+    axes = {name: list(values) for name, values in (grid or {}).items()}
+    _check_axes(axes, seeds, settings)
+    _check_folder(out)
+    points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+    def parse(*overrides: Mapping[str, Any]) -> Settings:
+        return parse_settings(ChainMap(*map(dict, overrides), settings), Path(config).expanduser() if config else None)
+
+    tasks = dict(_tasks(Path(data).expanduser(), sources, parse({"source": ""}, points[0]).targets, pairs))
+    jobs = [
+        _Job(variant, task, dataset, _checked(parse(_domains(dataset), {"seed": seed}, point), dataset))
+        for (task, dataset), seed, (variant, point) in itertools.product(tasks.items(), seeds, enumerate(points))
+    ]
+
+    variants: dict[int, Variant] = {}
+    pretrainings: dict[Path, RunFolder] = {}
+    for number, job in enumerate(jobs, start=1):
+        name = {setting: str(points[job.variant][setting]) for setting in axes} or {"sampler": job.settings.sampler}
+        named = ", ".join(map(" ".join, name.items()))
+        progress.say(f"Run {number} of {len(jobs)}: {job.task.name}, seed {job.settings.seed}, {named}")
+        filled = with_recipe(job.settings, job.dataset)
+        variant = variants.setdefault(job.variant, Variant(name, filled.sampler, filled.loss))
+        variant.runs.setdefault(job.task, []).append(_run(job, out, pretrainings, progress))
+
+    comparison = Comparison(list(variants.values()))
+    for file, render in _TABLES.items():
+        write_atomically(out / file, render(comparison).encode(errors="backslashreplace"))
+    return comparison
+
+
+def _check_axes(axes: Mapping[str, list[Any]], seeds: Sequence[int], settings: Mapping[str, Any]) -> None:
+    if own := {"source", "seed"} & {*axes, *settings} | {"targets"} & axes.keys():
+        raise InputError(
+            f"{own.pop()} is not a setting to compare; sources, pairs and seeds say what each variant runs on"
+        )
+    if both := axes.keys() & settings.keys():
+        raise InputError(f"{both.pop()} is given both one value and a list of values")
+    for name, values in {**axes, "seeds": list(seeds)}.items():
+        if not values or len(set(map(str, values))) < len(values):
+            raise InputError(
+                f"the values of {name} must be one or more, all different, got {some([*map(str, values)])}"
+            )
+    if math.prod(map(len, axes.values())) * len(seeds) > _MOST_RUNS:
+        raise InputError(f"the grid has more than {_MOST_RUNS:,} runs for each source")
+
+
+def _check_folder(out: Path) -> None:
+    if out.is_file():
+        raise InputError(f"{out} is a file; --out takes a folder")
+    names = [entry.name for entry in visible(out)] if out.exists() else []
+    if names and not (out / _PRETRAINING).is_dir():
+        raise InputError(f"{out} is not a comparison's folder, and holds {some(names, 3)}; choose another --out")
+
+
+def _tasks(
+    root: Path, sources: Sequence[str] | None, targets: Sequence[str] | None, pairs: bool
+) -> Iterator[tuple[Task, Dataset]]:
+    domains = list(find_lists(root)) or [each.name for each in subfolders(root) if not holds_only_runs(each)]
+    if not (sources or domains):
+        raise InputError(f"{root} has no domains")
+    for source in dict.fromkeys(sources or domains):
+        others = [domain for domain in targets or domains if domain != source]
+        for chosen in [[other] for other in others] if pairs and others else [others]:
+            dataset = find_dataset(root, source, chosen, ignore=holds_only_runs)
+            benchmark = recognise(dataset)
+            in_paper = benchmark.name if benchmark and len(dataset.domains) == len(benchmark.epochs) else None
+            yield Task(f"{source}→{chosen[0]}" if pairs else source, in_paper, _plain(source)), dataset
+
+
+def _domains(dataset: Dataset) -> dict[str, Any]:
+    return {"source": dataset.domains[0], "targets": dataset.domains[1:]}
+
+
+def _checked(given: Settings, dataset: Dataset) -> Settings:
+    """A benchmark gets its published budget under any recipe, so that the figures line up."""
+    benchmark = recognise(dataset)
+    if benchmark and "budget" in benchmark.settings and "budget" not in given.model_fields_set:
+        given = given.model_copy(update={"budget": benchmark.settings["budget"]})
+    settings = with_recipe(given, dataset)
+    find_device(settings.device)
+    find_sampler(settings)
+    check_picking(settings, dataset)
+    return given
+
+
+def _run(job: _Job, out: Path, pretrainings: dict[Path, RunFolder], progress: Progress) -> Results:
+    """The pretraining is opened once in each call, which makes sure that the images and weights are still the same."""
+    early = Settings(**job.settings.model_dump(exclude_unset=True, exclude=_AFTER_PRETRAINING), stages=0)
+    early, settings = with_recipe(early, job.dataset), with_recipe(job.settings, job.dataset)
+    place = out / _PRETRAINING / _folder_name(early, job.task.name, early.loss)
+    if place not in pretrainings:
+        pretrainings[place] = RunFolder(place)
+        run_experiment(pretrainings[place], job.dataset, early, progress)
+
+    folder = RunFolder(out / "runs" / _folder_name(settings, job.task.name, settings.sampler, settings.loss))
+    stored, pretrained = folder.check_settings(settings), pretrainings[place].check_settings(early)
+    same_input = (
+        stored and pretrained and stored.model_dump(exclude={"settings"}) == pretrained.model_dump(exclude={"settings"})
+    )
+    results = folder.results()
+    if not (same_input and len(results.stages) > settings.stages):
+        results = run_experiment(folder, job.dataset, settings, progress, pretrained=pretrainings[place])
+    return Results(stages=results.stages[: settings.stages + 1])
+
+
+def _folder_name(settings: Settings, *words: str) -> str:
+    """It follows from the settings and not from the grid, so that a wider grid finds a narrower one's runs."""
+    digest = hashlib.sha256(settings.model_dump_json(exclude=_FREE_SETTINGS, exclude_defaults=True).encode())
+    return re.sub(r"\W+", "-", "-".join([*words, f"seed{settings.seed}", digest.hexdigest()[:8]]))

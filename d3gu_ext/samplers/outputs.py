@@ -1,0 +1,24 @@
+"""The logits of the caller's heads, for the samplers that need no gradient."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor, nn
+
+from d3gu_ext.ops import dispatch
+from d3gu_ext.ops.logits import logits
+from d3gu_ext.ops.numerics import chunks
+from d3gu_ext.samplers.autograd import ASSUMED_WIDTH, AutogradHead
+from d3gu_ext.samplers.modules import checked_module, plain_layers
+
+
+def map_logits(name: str, module: nn.Module | None, features: Tensor, use: Callable[[Tensor], Tensor]) -> Tensor:
+    """`use` of the logits of each chunk of rows, joined."""
+    return torch.cat([use(chunk) for chunk in _logits(name, checked_module(name, module, features), features)])
+
+
+def _logits(name: str, module: nn.Module, features: Tensor) -> Iterator[Tensor]:
+    if layers := plain_layers(name, module, features.shape[1]):
+        return logits(features, layers, dispatch.kernels_for(features))
+    head = AutogradHead(name, module, features)
+    return (head.logits(features[rows]) for rows in chunks(len(features), ASSUMED_WIDTH, features.device))
