@@ -18,7 +18,7 @@ Comparison = tuple[float, float, float, float]
 def compare_gradient_utility(pool: TimingPool, device: str) -> Comparison:
     """The public call, with its checks. The error is the 99.9th percentile, relative to the largest score."""
     arguments = pool.features, pool.classifier, pool.discriminator
-    ours, got = timed(lambda: d3.gradient_utility(*arguments, loss="decomposed", alpha=pool.shape.alpha), device)
+    ours, (got,) = timed(lambda: d3.gradient_utility(*arguments, loss="decomposed", alpha=pool.shape.alpha), device)
     theirs, _ = timed(lambda: rivals.utility(pool), device)
     exact = rivals.autograd_utility(pool, torch.float64)
     return (
@@ -33,7 +33,7 @@ def compare_nearest(pool: TimingPool, device: str) -> Comparison:
     """Both get rows that are already centred and rounded. The error is how much farther than the nearest centre."""
     points, centroids = prepare(pool.features), some_centroids(pool)
     centres = points.frame.pack(centroids)
-    ours, got = timed(lambda: nearest(points, centres), device)
+    ours, (got,) = timed(lambda: nearest(points, centres), device)
     mean, dtype = pool.features.mean(0), torch.float16 if device == "cuda" else torch.float32
     x, rounded = (pool.features - mean).to(dtype), (centroids - mean).to(dtype)
     theirs, _ = timed(lambda: rivals.assign(x, rounded), device)
@@ -48,7 +48,7 @@ def compare_weighted_means(pool: TimingPool, device: str) -> Comparison:
     """The rival gets its rows already multiplied by their weights."""
     x, k, kernels = pool.features, pool.shape.budget, prepare(pool.features).frame.kernels
     labels, weights = d3.nearest(x, some_centroids(pool)).index, torch.rand(len(x), device=device)
-    ours, got = timed(lambda: weighted_means(x, labels, k, weights, kernels), device)
+    ours, (got,) = timed(lambda: weighted_means(x, labels, k, weights, kernels), device)
     weighted = x * weights[:, None]
     theirs, _ = timed(lambda: rivals.update(weighted, weights, labels, k), device)
     exact = rivals.update(x.double() * weights[:, None], weights.double(), labels, k)[0].nan_to_num()

@@ -60,16 +60,15 @@ def update(weighted_rows: Tensor, weights: Tensor, labels: Tensor, k: int) -> tu
     return weighted_rows.new_zeros(k, weighted_rows.shape[1]).index_add_(0, labels, weighted_rows) / totals, totals
 
 
-def sampler(pool: TimingPool) -> tuple[Tensor, Tensor]:
+def cluster_and_pick(features: Tensor, weights: Tensor, budget: int) -> tuple[Tensor, Tensor]:
     """Picks, which may repeat, and centroids."""
-    weights = utility_weights(utility(pool))
-    if not pool.features.is_cuda:
-        fitted = KMeans(pool.shape.budget, n_init=1).fit(pool.features.numpy(), sample_weight=weights.numpy())
+    if not features.is_cuda:
+        fitted = KMeans(budget, n_init=1).fit(features.numpy(), sample_weight=weights.numpy())
         centroids = torch.from_numpy(fitted.cluster_centers_)
-        return torch.cdist(centroids, pool.features).argmin(1), centroids
-    mean = pool.features.mean(0)
-    x = (pool.features - mean).half()
-    centroids = _lloyd(x, weights, _greedy_seeds(x, weights, pool.shape.budget))
+        return torch.cdist(centroids, features).argmin(1), centroids
+    mean = features.mean(0)
+    x = (features - mean).half()
+    centroids = _lloyd(x, weights, _greedy_seeds(x, weights, budget))
     picks = torch.addmm(x.float().square().sum(1).half(), centroids.half(), x.T, alpha=-2).argmin(1)
     return picks, centroids + mean
 
