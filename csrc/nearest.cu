@@ -117,14 +117,18 @@ __device__ Choice settle_row(const Ranking& ranking, int64_t row, Measure measur
   if (leader.runner_up > limit) return {leader.index, measure(leader.index)};
 
   Choice choice{leader.index, INFINITY};
-  for (int strip = 0; strip < ranking.product.cols && choice.distance > 0; strip += kStrip) {
-    const Leader local = ranking.leader_in(strip / ranking.product.span, row);
-    if (local.score > limit) strip += ranking.product.span - kStrip;  // on to the next split
-    if (local.score > limit || !(local.close_strips & strip_bit(strip))) continue;
-    for (int centre = strip; centre < strip + kStrip; ++centre) {
-      if (ranking.centre_norms[centre] == INFINITY) continue;
-      const float distance = measure(centre);
-      if (distance < choice.distance) choice = {centre, distance};
+  for (int split = 0; split < split_count(ranking.product); ++split) {
+    const Leader local = ranking.leader_in(split, row);
+    if (local.score > limit) continue;
+    const int first = split * ranking.product.span, end = min(first + ranking.product.span, ranking.product.cols);
+    for (int strip = first; strip < end; strip += kStrip) {
+      if (!(local.close_strips & strip_bit(strip))) continue;
+      for (int centre = strip; centre < strip + kStrip; ++centre) {
+        if (ranking.centre_norms[centre] == INFINITY) continue;
+        const float distance = measure(centre);
+        if (distance == 0) return {centre, 0};
+        if (distance < choice.distance) choice = {centre, distance};
+      }
     }
   }
   return choice;

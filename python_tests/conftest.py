@@ -35,6 +35,11 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
+@pytest.fixture(autouse=True)
+def fixed_seed():
+    torch.manual_seed(0)
+
+
 @pytest.fixture(scope="session")
 def emulated_module(pytestconfig):
     if not emulator.compiler():
@@ -57,5 +62,4 @@ def form(request, monkeypatch):
             pytest.skip("the Hopper main loop needs an sm_90 card")
     for module in (dispatch, library):
         monkeypatch.setattr(module, "kernels_for", lambda rows: None if rows.dtype == torch.float64 else kernels)
-    torch.manual_seed(0)
     return Form(device, kernels is not None)

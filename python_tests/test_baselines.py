@@ -34,11 +34,6 @@ class Problem:
         return d3.select(form(self.features), budget, method=method, **heads | options)
 
 
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
-
-
 def assert_takes_the_highest(selection, scores, budget):
     assert_close(selection.scores.cpu().double(), scores, rtol=0, atol=2e-5)
     assert selection.indices.tolist() == scores.topk(budget).indices.tolist()

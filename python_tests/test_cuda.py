@@ -7,6 +7,7 @@ from torch import nn
 import d3gu_ext as d3
 from d3gu_ext.bench.pools import SHAPES, make_pool
 from d3gu_ext.ops import dispatch
+from d3gu_ext.samplers import SAMPLERS
 
 pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU"),
@@ -55,6 +56,17 @@ def test_twenty_runs_give_the_same_bits():
     x = torch.randn(100_000, 64, device="cuda")
     first, *others = (d3.kmeans(x, 64, max_iter=20).centroids for _ in range(20))
     assert all(torch.equal(first, other) for other in others)
+
+
+@pytest.mark.parametrize("method", SAMPLERS)
+def test_with_deterministic_algorithms_required(method, monkeypatch):
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    heads = {"classifier": nn.Linear(16, 5).cuda(), "discriminator": d3.nn.Discriminator(16, 2).cuda()}
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert len(d3.select(torch.randn(500, 16, device="cuda"), 20, method=method, **heads).indices.unique()) == 20
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 def test_input_made_on_a_side_stream():

@@ -188,11 +188,36 @@ def test_any_module_is_scored_in_eval_mode_and_left_as_it_was(mode):
     assert all(parameter.grad is None for parameter in discriminator.parameters())
 
 
+@pytest.mark.parametrize("offset", [0, 100])
 @pytest.mark.parametrize("reversal", [None, 1.0, 0.3])
-def test_a_hidden_gradient_reversal_is_undone(reversal):
-    features, classifier, plain = torch.randn(200, 10), nn.Linear(10, 4), mlp(10, 30, 30, 2)
+def test_a_hidden_gradient_reversal_is_undone(reversal, offset):
+    features, classifier, plain = torch.randn(200, 10) + offset, nn.Linear(10, 4), mlp(10, 30, 30, 2)
+    plain[0].bias.data -= offset * plain[0].weight.data.sum(1)
     got = d3.feature_gradients(features, classifier, Wrapped(plain, reversal), loss="binary")
-    assert_close(got[1].double(), by_autograd(features, classifier, plain, "binary")[1], rtol=2e-3, atol=1e-7)
+    assert_close(got[1].double(), by_autograd(features, classifier, plain, "binary")[1], rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("norm", [nn.utils.parametrizations.spectral_norm, nn.utils.spectral_norm])
+def test_a_spectral_norm_takes_no_step(norm):
+    features, classifier = torch.randn(40, 10), nn.Linear(10, 4)
+    discriminator = nn.Sequential(norm(nn.Linear(10, 30)), nn.ReLU(), norm(nn.Linear(30, 2)))
+    discriminator(features)
+    for parameter in discriminator.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    before = copy.deepcopy(discriminator.state_dict())
+    got = d3.feature_gradients(features, classifier, discriminator, loss="binary")[1]
+    assert_close(discriminator.state_dict(), before, rtol=0, atol=0)
+    as_source = discriminator.eval()(features.requires_grad_()).log_softmax(1)[:, 0]
+    assert_close(got, torch.autograd.grad(as_source.sum(), features)[0])
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("wrap", [nn.DataParallel, torch.jit.script])
+def test_wrapped_heads(wrap):
+    device = "cuda" if torch.cuda.is_available() else "cpu"  # where DataParallel would move them
+    features, heads = torch.randn(40, 10, device=device), (nn.Linear(10, 4).to(device), mlp(10, 30, 2).to(device))
+    got = d3.feature_gradients(features, *map(wrap, heads), loss="binary")[1]
+    assert_close(got.cpu().double(), by_autograd(features, *heads, "binary")[1], rtol=0, atol=2e-4)
 
 
 def test_a_hook_is_honoured():

@@ -116,6 +116,12 @@ def test_autocast_and_low_matmul_precision_change_nothing(form):
         torch.set_float32_matmul_precision("highest")
 
 
+def test_an_inherited_precision_setting_stays_inherited():
+    with torch.backends.flags(fp32_precision="tf32"):
+        d3.nearest(torch.randn(5, 3), torch.randn(2, 3))
+    assert torch.backends.mkldnn.matmul.fp32_precision != "tf32"
+
+
 @given(st.integers(1, 60), st.integers(1, 6), st.integers(1, 150), st.floats(-5, 0), st.integers(0, 2**31))
 def test_unsettled_distances_keep_their_contract(form, rows, dim, k, log_spread, seed):
     """Lloyd merges these distances across calls, which is safe only within 0.94%."""

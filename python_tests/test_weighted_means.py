@@ -42,3 +42,8 @@ def test_a_long_sum_far_from_the_origin_does_not_drift(form):
 def test_fp16_rows_do_not_overflow_and_weights_may_be_expanded(form):
     x = torch.full((500, 3), 60_000, dtype=torch.float16)
     assert_matches_float64(form, x, torch.arange(500) % 2, 2, torch.ones(1).expand(500))
+
+
+def test_float64_weights_beyond_fp32s_range():
+    x, weights = torch.tensor([[1.0], [3], [5], [9]]), torch.tensor([1e-60, 1e-60, 1e60, 1e60], dtype=torch.float64)
+    assert d3.weighted_means(x, torch.tensor([0, 0, 1, 1]), 2, weights=weights).means[:, 0].tolist() == [2, 7]

@@ -1,7 +1,7 @@
 // The main loop for sm_75 and later, on mma.sync.
 //
 // A block does one task. Each of its four warps owns 32 whole rows of a 128 x 128 tile, so that no epilogue has to
-// reduce across warps. The ring of stages takes the 48 KiB that every card grants, and two blocks share a
+// reduce across warps. The ring of stages takes the 48 KiB that every card grants, and from sm_80 two blocks share a
 // multiprocessor, so one multiplies while the other is in its epilogue. The bandwidth of the L2 cache limits it.
 #pragma once
 

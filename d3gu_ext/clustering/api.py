@@ -40,7 +40,7 @@ def kmeans(
     label changes, when the centroids' squared shifts add up to at most `tol` times the mean variance of the features,
     or after `max_iter` iterations. A row of weight zero gets a label, but never seeds or pulls a centroid.
 
-    With fewer than `k` distinct rows of positive weight it warns, and the spare centroids repeat others.
+    If seeding finds fewer than `k` distinct rows of positive weight it warns, and the spare centroids repeat others.
     """
     x = checked_rows("x", x)
     k, n_init, max_iter = checked_count("k", k), checked_count("n_init", n_init), checked_count("max_iter", max_iter)
@@ -85,7 +85,7 @@ def nearest(x: Tensor, centroids: Tensor) -> Nearest:
     centroids = checked_rows("centroids", centroids, beside=("x", x))
     if len(centroids) == 0:
         raise ValueError("centroids must have at least one row")
-    return Nearest(*library.nearest(x, centroids))
+    return Nearest(*library.nearest(x.double() if centroids.dtype == torch.float64 else x, centroids))
 
 
 def weighted_means(x: Tensor, labels: Tensor, k: int, *, weights: Tensor | None = None) -> Means:
@@ -94,4 +94,12 @@ def weighted_means(x: Tensor, labels: Tensor, k: int, *, weights: Tensor | None 
     A cluster with no weight gets a mean of zeros. The same input gives the same bits.
     """
     x, k = checked_rows("x", x), checked_count("k", k)
-    return Means(*library.weighted_means(x, checked_labels(labels, x, k), k, checked_weights(weights, x)))
+    labels, weights = checked_labels(labels, x, k), checked_weights(weights, x)
+    if weights.dtype == torch.float64 and not _fits(weights, working_dtype(x)):
+        x = x.double()
+    return Means(*library.weighted_means(x, labels, k, weights))
+
+
+def _fits(weights: Tensor, dtype: torch.dtype) -> bool:
+    narrow = weights.to(dtype)
+    return bool((narrow.isfinite() & ((narrow > 0) == (weights > 0))).all())

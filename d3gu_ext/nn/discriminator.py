@@ -1,5 +1,7 @@
 """The domain discriminator of D³GU."""
 
+from typing import Any
+
 from torch import nn
 
 from d3gu_ext.nn.losses import DomainLoss, logit_count
@@ -27,6 +29,9 @@ class Discriminator(nn.Sequential):
             xavier_linear(hidden, logit_count(loss, targets)),
         )
         self.loss = loss
+
+    def __getitem__(self, index: Any) -> Any:
+        return nn.Sequential(*self)[index]  # a slice of the layers is no discriminator
 
 
 def xavier_linear(inputs: int, outputs: int) -> nn.Linear:

@@ -1,13 +1,14 @@
 """Precision, chunk sizes and random numbers, as each device needs them."""
 
 import math
-import operator
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from d3gu_ext.ops.arguments import checked_count
 
 
 def working_dtype(values: Tensor) -> torch.dtype:
@@ -26,7 +27,8 @@ def dot_error(dim: int, dtype: torch.dtype) -> float:
 def typical_row(values: Tensor) -> Tensor:
     """A point among the rows, to subtract before rounding: a median, so that an outlier cannot drag it away."""
     sample = values[:: max(1, len(values) // 63)]
-    return sample.to(working_dtype(values)).median(0).values
+    # `median` is refused on CUDA when deterministic algorithms are asked for.
+    return sample.to(working_dtype(values)).sort(0).values[(len(sample) - 1) // 2].contiguous()
 
 
 def chunks(rows: int, width: int, device: torch.device) -> Iterator[slice]:
@@ -42,11 +44,13 @@ def full_precision(device: torch.device) -> Iterator[None]:
     matmul = backend.matmul
     with ExitStack() as stack:
         if matmul.fp32_precision not in ("none", "ieee"):
-            stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
+            effective, matmul.fp32_precision = matmul.fp32_precision, "none"
+            inherited = matmul.fp32_precision == effective  # from a wider setting, which it must go on following
+            stack.callback(setattr, matmul, "fp32_precision", "none" if inherited else effective)
             matmul.fp32_precision = "ieee"
         stack.enter_context(torch.autocast(device.type, enabled=False))
         yield
 
 
 def make_generator(seed: int, device: torch.device) -> torch.Generator:
-    return torch.Generator(device).manual_seed(operator.index(seed))
+    return torch.Generator(device).manual_seed(checked_count("seed", seed, least=0, most=2**64 - 1))

@@ -26,7 +26,7 @@ class Frame:
             [extreme.to(dtype) for values in (rows, *others) if len(values) for extreme in values.aminmax()]
         )
         extent = (extremes.max() - extremes.min()).clamp(torch.finfo(dtype).tiny * 2**20, torch.finfo(dtype).max)
-        return cls(typical_row(rows), torch.exp2(14 - extent.log2().ceil()), kernels)
+        return cls(typical_row(rows), 2 ** (14 - extent.log2().ceil()), kernels)
 
     def pack(self, values: Tensor) -> "Points":
         if self.kernels is None:

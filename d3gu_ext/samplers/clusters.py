@@ -21,8 +21,12 @@ def clue(pool: Pool, budget: int) -> Selection:
 
     Unlike the official code, it clusters the whole pool from one weighted start.
     """
-    entropy = pool.logits(lambda logits: torch.special.entr((logits / pool.temperature).softmax(1) + 1e-8).sum(1))
-    return one_per_cluster(pool, budget, entropy.clamp_min(0))
+
+    def entropy(logits: Tensor) -> Tensor:
+        p = (logits / pool.temperature).softmax(1) + 1e-8
+        return -torch.linalg.vecdot(p, p.log())
+
+    return one_per_cluster(pool, budget, pool.logits(entropy).clamp_min(0))
 
 
 def one_per_cluster(pool: Pool, budget: int, scores: Tensor, power: float = 1.0) -> Selection:

@@ -15,6 +15,8 @@ Kind = TypeVar("Kind", bound=nn.Module)
 def checked_module(name: str, module: nn.Module | None, features: Tensor) -> nn.Module:
     if not isinstance(module, nn.Module):
         raise TypeError(f"{name} must be a torch.nn.Module that maps features to logits, got {module!r}")
+    while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        module = module.module
     parameters = [parameter.detach() for parameter in module.parameters()]
     for parameter in parameters:
         check_same_device(f"the {name}", parameter, "features", features)
@@ -67,6 +69,7 @@ def _steps(module: nn.Module) -> Iterator[nn.Module]:
 
 
 def _is(module: nn.Module, kind: type[Kind]) -> TypeGuard[Kind]:
-    """Whether the module computes just what `kind` does: a forward of its own, or a hook, could do anything."""
-    same_forward = getattr(module.forward, "__func__", None) is kind.forward
-    return isinstance(module, kind) and same_forward and not (module._forward_hooks or module._forward_pre_hooks)
+    """Whether it computes just what `kind` does. Its own forward, a hook or a parametrization could do anything."""
+    if not isinstance(module, kind) or getattr(module.forward, "__func__", None) is not kind.forward:
+        return False
+    return not (module._forward_hooks or module._forward_pre_hooks or nn.utils.parametrize.is_parametrized(module))

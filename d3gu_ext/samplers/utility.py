@@ -113,6 +113,7 @@ def _discriminator_and_loss(
         return indifferent, "binary"
     if discriminator is None:
         raise ValueError("the gradient utility needs a discriminator; for a model without one, pass loss='none'")
+    discriminator = checked_module("discriminator", discriminator, features)
     if isinstance(discriminator, Discriminator):
         if loss not in (None, discriminator.loss):
             raise ValueError(f"loss is {loss!r}, but the discriminator was built for {discriminator.loss!r}")
@@ -122,7 +123,7 @@ def _discriminator_and_loss(
             f"loss must be the one that the discriminator was trained with ({', '.join(DOMAIN_LOSSES)}), since its "
             f"outputs do not tell; got {loss!r}"
         )
-    return checked_module("discriminator", discriminator, features), cast(DomainLoss, loss)
+    return discriminator, cast(DomainLoss, loss)
 
 
 def _check_outputs(classes: int, domain_logits: int, loss: DomainLoss, source_side: str | None) -> None:
