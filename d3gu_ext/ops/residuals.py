@@ -39,8 +39,10 @@ def class_residual(logits: Tensor, label: Tensor) -> Scaled:
     """1_label − softmax(logits). Its magnitude sums the other probabilities, since 1 − p would cancel."""
     label = label[:, None]
     others = logits.scatter(1, label, -torch.inf)
-    magnitude = torch.sigmoid(others.logsumexp(1) - logits.gather(1, label)[:, 0])
-    return Scaled(others.softmax(1).neg_().scatter_(1, label, 1), magnitude)
+    largest = others.amax(1, keepdim=True)
+    total = others.sub_(largest).exp_().sum(1, keepdim=True)
+    magnitude = torch.sigmoid(largest - logits.gather(1, label) + total.log())
+    return Scaled(others.div_(-total).scatter_(1, label, 1), magnitude[:, 0])
 
 
 def domain_residual(logits: Tensor, alpha: float | None) -> Scaled:
