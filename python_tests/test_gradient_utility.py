@@ -10,7 +10,7 @@ from torch.testing import assert_close
 import d3gu_ext as d3
 from d3gu_ext.bench.pools import Shape, make_pool
 from d3gu_ext.ops import gradient_utility
-from d3gu_ext.ops.layers import FusedHeads
+from d3gu_ext.ops.fused_heads import FusedHeads
 
 
 def mlp(*widths):
@@ -72,10 +72,10 @@ def test_a_pool_like_a_real_one_meets_the_stated_bound(form):
 @pytest.mark.parametrize(("widths", "passes"), [((40, 64, 64, 2), [False, True, True]), ((40, 2), [False, True])])
 def test_a_large_pool_is_scored_again_only_if_plain_fp16_misses_the_bound(form, monkeypatch, widths, passes):
     """ReLUs are what fp16 gets wrong, so a discriminator with none needs only the quick pass and the sample."""
-    monkeypatch.setattr(gradient_utility, "_ALWAYS_PRECISE", 100)
+    monkeypatch.setattr(gradient_utility, "ALWAYS_PRECISE", 100)
     monkeypatch.setattr(gradient_utility, "_SAMPLE", 500)
     seen, utility = [], FusedHeads.utility
-    monkeypatch.setattr(FusedHeads, "utility", lambda self, rows: seen.append(self._parts > 1) or utility(self, rows))
+    monkeypatch.setattr(FusedHeads, "utility", lambda self, rows: seen.append(self.precise) or utility(self, rows))
     assert_matches_autograd(form, torch.randn(1000, 40), nn.Linear(40, 10), mlp(*widths), "binary")
     assert seen == (passes if form.fp16 else [])
 
@@ -188,11 +188,36 @@ def test_any_module_is_scored_in_eval_mode_and_left_as_it_was(mode):
     assert all(parameter.grad is None for parameter in discriminator.parameters())
 
 
+@pytest.mark.parametrize("offset", [0, 100])
 @pytest.mark.parametrize("reversal", [None, 1.0, 0.3])
-def test_a_hidden_gradient_reversal_is_undone(reversal):
-    features, classifier, plain = torch.randn(200, 10), nn.Linear(10, 4), mlp(10, 30, 30, 2)
+def test_a_hidden_gradient_reversal_is_undone(reversal, offset):
+    features, classifier, plain = torch.randn(200, 10) + offset, nn.Linear(10, 4), mlp(10, 30, 30, 2)
+    plain[0].bias.data -= offset * plain[0].weight.data.sum(1)
     got = d3.feature_gradients(features, classifier, Wrapped(plain, reversal), loss="binary")
-    assert_close(got[1].double(), by_autograd(features, classifier, plain, "binary")[1], rtol=2e-3, atol=1e-7)
+    assert_close(got[1].double(), by_autograd(features, classifier, plain, "binary")[1], rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("norm", [nn.utils.parametrizations.spectral_norm, nn.utils.spectral_norm])
+def test_a_spectral_norm_takes_no_step(norm):
+    features, classifier = torch.randn(40, 10), nn.Linear(10, 4)
+    discriminator = nn.Sequential(norm(nn.Linear(10, 30)), nn.ReLU(), norm(nn.Linear(30, 2)))
+    discriminator(features)
+    for parameter in discriminator.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    before = copy.deepcopy(discriminator.state_dict())
+    got = d3.feature_gradients(features, classifier, discriminator, loss="binary")[1]
+    assert_close(discriminator.state_dict(), before, rtol=0, atol=0)
+    as_source = discriminator.eval()(features.requires_grad_()).log_softmax(1)[:, 0]
+    assert_close(got, torch.autograd.grad(as_source.sum(), features)[0])
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("wrap", [nn.DataParallel, torch.jit.script])
+def test_wrapped_heads(wrap):
+    device = "cuda" if torch.cuda.is_available() else "cpu"  # where DataParallel would move them
+    features, heads = torch.randn(40, 10, device=device), (nn.Linear(10, 4).to(device), mlp(10, 30, 2).to(device))
+    got = d3.feature_gradients(features, *map(wrap, heads), loss="binary")[1]
+    assert_close(got.cpu().double(), by_autograd(features, *heads, "binary")[1], rtol=0, atol=2e-4)
 
 
 def test_a_hook_is_honoured():
