@@ -228,7 +228,7 @@ def test_a_diverging_stage_stops_and_keeps_the_last_good_checkpoint(data, out):
         ({"source": "dslr"}, "unknown domain 'dslr'"),
         ({"budget": 22}, "budget of 22 is above the pool of 21"),
         ({"subsample": 2}, "budget of 3 is above the subsample of 2"),
-        ({"sampler": "best"}, "sampler must be one of gu-kmeans, .* got 'best'"),
+        ({"sampler": "best"}, "sampler must be one of .*gu-kmeans, .* got 'best'"),
         ({"device": "cuda:99"}, "device 'cuda:99' is not available"),
         ({"epochs": 3}, "unknown setting 'epochs'"),
         ({"config": "absent.yaml"}, "cannot read absent.yaml"),

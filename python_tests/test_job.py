@@ -108,7 +108,8 @@ def test_a_job_goes_on_elsewhere_with_its_images_renamed(data, tmp_path, out, mo
         {"recipe": "frozen"},
         {"recipe": "finetune", "loss": "all-way"},
         {"recipe": "paper", "loss": "binary"},
-        {"cosine_head": True, "margin_loss": True, "resample_source": True},
+        {"cosine_head": True, "resample_source": True, "sampler": "lamda", "pseudo_prototypes": True},
+        {"margin_loss": True, "sampler": "sdm"},
         {"recipe": "finetune", "cosine_head": True, "loss": "none"},
     ],
     ids=str,
@@ -239,15 +240,15 @@ def test_a_lost_file_of_labels_is_noticed(data, out):
 def test_code_that_a_run_folder_names_runs_only_when_named_again(data, tmp_path, out, monkeypatch):
     start(data, out).add_labels({"street/0.jpg": "blue"})
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "planted.py").write_text("open('ran', 'w').close()\nfrom d3gu_ext.samplers.baselines import random")
+    (tmp_path / "planted.py").write_text("open('ran', 'w').close()\nfrom d3gu_ext.samplers.gu import gu")
     manifest = json.loads((out / "run.json").read_text())
-    manifest["settings"]["sampler"] = "planted:random"
+    manifest["settings"]["sampler"] = "planted:gu"
     (out / "run.json").write_text(json.dumps(manifest))
     d3.Run.open(out).predict(data / "street")
     with pytest.raises(InputError, match="name it again with --sampler"):
         d3.Run.open(out).advance()
     assert not (tmp_path / "ran").exists()
-    d3.Run.open(out, sampler="planted:random").advance()
+    d3.Run.open(out, sampler="planted:gu").advance()
     assert (tmp_path / "ran").exists()
 
 

@@ -6,6 +6,7 @@ import sys
 import typer
 
 from d3gu_ext.cli.check import check
+from d3gu_ext.cli.compare import compare
 from d3gu_ext.cli.deployment import export, predict
 from d3gu_ext.cli.experiment import demo, experiment
 from d3gu_ext.cli.labelling import continue_, start, status
@@ -23,7 +24,7 @@ Add --help to any of them for its options."""
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for command in (demo, start, continue_, status, predict, export, experiment, check):
+for command in (demo, start, continue_, status, predict, export, experiment, compare, check):
     app.command(command.__name__.removesuffix("_"))(command)
 
 

@@ -5,18 +5,18 @@ from typing import Annotated, Any
 
 import typer
 
-from d3gu_ext.cli.experiment import Device, _given, _option
 from d3gu_ext.cli.messages import plain_errors
+from d3gu_ext.cli.options import Device, given, option
 from d3gu_ext.data.errors import InputError
 
 
 def compare(
     data: Annotated[Path, typer.Argument(help="A folder per domain with a folder per class, or list files.")],
-    out: Annotated[Path, _option("DIR", "Where the runs and tables go. What it holds is not run again.")],
-    sources: Annotated[str | None, _option("A,B", "The domains to take as the source.", "each in turn")] = None,
-    samplers: Annotated[str | None, _option("A,B", "The samplers to compare, or `all`.", "gu-kmeans")] = None,
-    losses: Annotated[str | None, _option("A,B", "Of decomposed, all-way, binary and none.", "decomposed")] = None,
-    seeds: Annotated[str, _option("0,1", "The seeds to average over.", True)] = "0,1,2",
+    out: Annotated[Path, option("DIR", "Where the runs and tables go. What it holds is not run again.")],
+    sources: Annotated[str | None, option("A,B", "The domains to take as the source.", "each in turn")] = None,
+    samplers: Annotated[str | None, option("A,B", "The samplers to compare, or `all`.", "gu-kmeans")] = None,
+    losses: Annotated[str | None, option("A,B", "Of decomposed, all-way, binary and none.", "decomposed")] = None,
+    seeds: Annotated[str, option("0,1", "The seeds to average over.", True)] = "0,1,2",
     sweeps: Annotated[
         list[str] | None,
         typer.Option(
@@ -24,19 +24,19 @@ def compare(
         ),
     ] = None,
     pairs: Annotated[bool, typer.Option("--pairs", help="Adapt to each target alone, not to all together.")] = False,
-    recipe: Annotated[str | None, _option("NAME", "frozen, finetune or paper.", "frozen")] = None,
-    backbone: Annotated[str | None, _option("NAME", "A timm model, or a weights file.", "the recipe's")] = None,
-    budget: Annotated[int | None, _option("N", "Images to label in each stage.", "a benchmark's own, or 30")] = None,
-    stages: Annotated[int | None, _option("N", "Rounds of picking and training after the pretraining.", "4")] = None,
+    recipe: Annotated[str | None, option("NAME", "frozen, finetune or paper.", "frozen")] = None,
+    backbone: Annotated[str | None, option("NAME", "A timm model, or a weights file.", "the recipe's")] = None,
+    budget: Annotated[int | None, option("N", "Images to label in each stage.", "a benchmark's own, or 30")] = None,
+    stages: Annotated[int | None, option("N", "Rounds of picking and training after the pretraining.", "4")] = None,
     device: Device = None,
-    config: Annotated[Path | None, _option("FILE", "YAML with any of the settings; options override it.")] = None,
+    config: Annotated[Path | None, option("FILE", "YAML with any of the settings; options override it.")] = None,
 ) -> None:
     """Run a grid of experiments, and print their accuracies as one table, beside the published ones."""
     with plain_errors():
         from d3gu_ext.runs.comparisons import compare
         from d3gu_ext.samplers import SAMPLERS
 
-        axes = _given(sampler=",".join(SAMPLERS) if samplers == "all" else samplers, loss=losses)
+        axes = given(sampler=",".join(SAMPLERS) if samplers == "all" else samplers, loss=losses)
         for sweep in sweeps or []:
             name, equals, values = sweep.partition("=")
             name = name.strip().replace("-", "_")
@@ -51,7 +51,7 @@ def compare(
             seeds=_items(seeds),
             pairs=pairs,
             config=config,
-            **_given(recipe=recipe, backbone=backbone, budget=budget, stages=stages, device=device),
+            **given(recipe=recipe, backbone=backbone, budget=budget, stages=stages, device=device),
         )
     typer.echo(f"\n{comparison.as_text()}\nThe tables are in {out}, as table.txt, table.csv and table.tex.")
 

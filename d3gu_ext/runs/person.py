@@ -47,8 +47,8 @@ class Person:
         self._trained = [row for row in self._usable if row not in held_out]
 
         pictures = sorted((image, *sample[1:]) for image, sample in zip(self._hashes, dataset.samples, strict=True))
-        answers = self._ledger.revision
-        self._digest = _digest(dataset.classes, dataset.domains, pictures, answers, settings.budget, audit_size)
+        revision = self._ledger.revision
+        self._digest = _digest(dataset.classes, dataset.domains, pictures, revision, settings.budget, audit_size)
 
     def notes(self) -> list[str]:
         """Whatever may surprise the owner of the data."""
