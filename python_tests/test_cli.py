@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -98,7 +99,9 @@ def test_bad_input_gets_one_line_and_changes_nothing(tmp_path, arguments, messag
 def test_a_stopped_process_goes_on_to_the_result_of_an_unbroken_one(stop):
     Path("slow.yaml").write_text(yaml.safe_dump(QUICK | {"stage_steps": 100, "checkpoint_minutes": 0}))
     command = "experiment data --config slow.yaml --out"
-    with subprocess.Popen([*PROGRAM, *command.split(), "run"], stderr=subprocess.PIPE, text=True) as process:
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
+    arguments = [*PROGRAM, *command.split(), "run"]
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c) as process:
         next(line for line in process.stderr if line.startswith("Stage 0"))
         process.send_signal(signal.Signals[stop])
         last_words = process.stderr.read()

@@ -9,7 +9,6 @@ from d3gu_ext.data.errors import InputError
 from d3gu_ext.report.comparison import Comparison, Task, Variant
 from d3gu_ext.report.published import published
 from d3gu_ext.report.results import Results, StageResult
-from d3gu_ext.runs.comparisons import compare
 from d3gu_ext.samplers import SAMPLERS
 from d3gu_ext.training.trainer import Trainer
 
@@ -32,7 +31,7 @@ def steps(monkeypatch):
 
 def test_a_shared_pretraining_gives_the_results_of_separate_experiments(data, tmp_path, steps):
     grid = {"sampler": ["margin", "lamda"], "stage_lr": [0.001, 0.05]}
-    comparison = compare(data, out=tmp_path / "all", grid=grid, sources=["shop"], seeds=[4], **SETTINGS)
+    comparison = d3.compare(data, out=tmp_path / "all", grid=grid, sources=["shop"], seeds=[4], **SETTINGS)
     assert steps.count(0) == QUICK["pretrain_steps"]
     alone = d3.experiment(data, out=tmp_path / "one", source="shop", seed=4, sampler="lamda", stage_lr=0.05, **SETTINGS)
     assert comparison.variants[3].name == {"sampler": "lamda", "stage_lr": "0.05"}
@@ -43,7 +42,7 @@ def test_a_shared_pretraining_gives_the_results_of_separate_experiments(data, tm
 def test_only_new_runs_are_trained_and_changed_data_is_noticed(data, steps):
     def run(**grid):
         steps.clear()
-        compare(data, out=data / "table", grid=grid, sources=["shop"], seeds=[0], **SETTINGS)
+        d3.compare(data, out=data / "table", grid=grid, sources=["shop"], seeds=[0], **SETTINGS)
         return steps.count(0), steps.count(1)
 
     assert run(sampler=["gu-kmeans"]) == (6, 5)
@@ -55,7 +54,7 @@ def test_only_new_runs_are_trained_and_changed_data_is_noticed(data, steps):
 
 
 def test_every_sampler_runs_in_the_loop(data, tmp_path):
-    comparison = compare(
+    comparison = d3.compare(
         data, out=tmp_path / "all", grid={"sampler": SAMPLERS}, sources=["shop"], seeds=[0], **SETTINGS
     )
     for variant in comparison.variants:
@@ -64,11 +63,11 @@ def test_every_sampler_runs_in_the_loop(data, tmp_path):
 
 
 def test_pairs_and_the_csv(data, tmp_path):
-    comparison = compare(data, out=tmp_path / "pairs", pairs=True, seeds=[0, 1], **SETTINGS | {"stages": 1})
+    comparison = d3.compare(data, out=tmp_path / "pairs", pairs=True, seeds=[0, 1], **SETTINGS | {"stages": 1})
     runs = comparison.variants[0].runs
     assert [task.name for task in runs][:3] == ["shop→street", "shop→studio", "street→shop"] and len(runs) == 6
     by_seed = [statistics.mean(seeds[seed].stages[1].accuracy for seeds in runs.values()) for seed in (0, 1)]
-    with (tmp_path / "pairs/table.csv").open(encoding="utf-8") as file:
+    with (tmp_path / "pairs/table.csv").open(encoding="utf-8-sig") as file:
         (line,) = [line for line in csv.DictReader(file) if (line["labels"], line["task"]) == ("3", "mean")]
     assert float(line["accuracy"]) == pytest.approx(statistics.mean(by_seed), abs=0.006)
     assert float(line["deviation"]) == pytest.approx(statistics.stdev(by_seed), abs=0.006)
@@ -122,5 +121,5 @@ def test_published_figures_average_to_the_papers_means(query, mean):
 )
 def test_a_bad_point_anywhere_in_the_grid_is_refused_before_any_run(data, tmp_path, options, message):
     with pytest.raises(InputError, match=message):
-        compare(data, out=tmp_path / "table", **SETTINGS | options)
+        d3.compare(data, out=tmp_path / "table", **SETTINGS | options)
     assert not (tmp_path / "table").exists()

@@ -200,6 +200,23 @@ def test_names_that_look_like_formulas_stay_text_in_a_spreadsheet(tmp_path, out)
         assert {(row["domain"], row["path"][:6]) for row in csv.DictReader(file)} == {("'=1+1", "'=1+1/")}
 
 
+def test_the_callers_default_type_changes_nothing(data, out, tmp_path):
+    torch.set_default_dtype(torch.float64)
+    try:
+        results = run(data, out)
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert results == run(data, tmp_path / "plain")
+
+
+def test_a_cache_that_is_a_file_is_refused_before_anything_is_written(data, out, cache):
+    cache.write_text("")
+    with pytest.raises(ValueError, match="cannot write the cache"):
+        run(data, out)
+    assert not out.exists()
+
+
 def test_the_callers_module_and_random_state_are_left_alone(data, out):
     backbone = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Dropout(), nn.Flatten())
     weights = copy.deepcopy(backbone.state_dict())

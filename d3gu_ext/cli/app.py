@@ -1,6 +1,7 @@
 """The program and its list of commands."""
 
 import io
+import os
 import sys
 
 import typer
@@ -17,6 +18,7 @@ d3gu-run picks the few images worth labelling, and trains one classifier for man
   d3gu-run demo                                      the whole loop on built-in images; no download
   d3gu-run start DATA --source NAME --out DIR        pick images of your own for you to label
   d3gu-run experiment DATA --source NAME --out DIR   simulate that on labelled images, in DATA/<domain>/<class>/
+  d3gu-run compare DATA --out DIR --samplers all     many such experiments, as one table
   d3gu-run check                                     test the kernels on this GPU
 
 Add --help to any of them for its options."""
@@ -36,6 +38,8 @@ def _without_command(context: typer.Context) -> None:
 
 
 def main() -> None:
+    # torch's idle threads spin, which slows training manyfold while another program has a core.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a domain's name may be beyond the console's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="d3gu-run")

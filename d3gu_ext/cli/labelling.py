@@ -1,6 +1,5 @@
 """The commands `start`, `continue` and `status`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -44,7 +43,6 @@ def start(
     arguments = given(source=source, targets=targets, labels=labels, add_classes=add_class, validation=validation)
     arguments |= given(audit=audit, budget=budget, recipe=recipe, backbone=backbone, sampler=sampler, loss=loss)
     arguments |= given(seed=seed, device=device, skip_broken=skip_broken, config=config)
-    _share_cores()
     with plain_errors():
         show_status(d3.Run.start(data, out=out, **arguments))
 
@@ -64,7 +62,6 @@ def continue_(
     skip_broken: options.SkipBroken = None,
 ) -> None:
     """Take your answers, train, and write the next images to label."""
-    _share_cores()
     with plain_errors():
         run = d3.Run.open(folder, data=data, backbone=backbone, sampler=sampler, **given(device=device))
         run.add_labels(*labels or [], add_classes=add_class or [])
@@ -76,8 +73,3 @@ def status(folder: RunFolder) -> None:
     """Say where a run stands, and what to do next."""
     with plain_errors():
         show_status(d3.Run.open(folder))
-
-
-def _share_cores() -> None:
-    """torch's idle threads spin, which slows training manyfold while a browser has a core. Call before torch loads."""
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

@@ -52,7 +52,10 @@ class RowCache:
 
     def check_space(self, hashes: Sequence[bytes]) -> None:
         needed = len(set(hashes) - self.positions().keys()) * self._row_bytes
-        free = shutil.disk_usage(next(path for path in self.folder.absolute().parents if path.exists())).free
+        place = next(path for path in (self.folder, *self.folder.absolute().parents) if path.exists())
+        if needed and not (place.is_dir() and os.access(place, os.W_OK)):
+            raise InputError(f"cannot write the cache in {place}; set D3GU_CACHE to a folder that you can write to")
+        free = shutil.disk_usage(place).free
         if needed > free:
             raise InputError(
                 f"the cache in {cache_folder()} needs {needed / 1e9:,.2f} GB more, and its disk has "

@@ -84,13 +84,17 @@ def find_dataset(
     root: Path, source: str, targets: Sequence[str] | None = None, ignore: Callable[[Path], bool] = lambda _: False
 ) -> Dataset:
     """The images under `root`: those of its list files if it has any, else those of its folders, but for `ignore`."""
-    require_folder(root, "data")
+    found = find_domains(root, ignore)
     if lists := find_lists(root):
-        reading = read_lists(root, lists, choose_domains(list(lists), source, targets, f"the list files in {root}"))
+        reading = read_lists(root, lists, choose_domains(found, source, targets, f"the list files in {root}"))
     else:
-        folders = [folder.name for folder in subfolders(root) if not ignore(folder)]
-        reading = read_folders(root, choose_domains(folders, source, targets, f"the folders in {root}"))
+        reading = read_folders(root, choose_domains(found, source, targets, f"the folders in {root}"))
     return Dataset(root, list(reading.domains), reading.classes, _samples(reading), reading.notes)
+
+
+def find_domains(root: Path, ignore: Callable[[Path], bool]) -> list[str]:
+    require_folder(root, "data")
+    return list(find_lists(root)) or [folder.name for folder in subfolders(root) if not ignore(folder)]
 
 
 def require_folder(path: Path, role: str) -> None:

@@ -13,11 +13,16 @@ _SECONDS_BETWEEN_LOG_LINES = 30
 class Progress:
     """Tells the user what is going on, unless `quiet`. Text is never read as Rich markup."""
 
-    def __init__(self, quiet: bool = False) -> None:
+    def __init__(self, quiet: bool = False, messages: bool = True) -> None:
+        self._messages = messages
         self.console = Console(stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False)
 
     def say(self, message: str) -> None:
-        self.console.print(message, soft_wrap=True)
+        if self._messages:
+            self.console.print(message, soft_wrap=True)
+
+    def bars_only(self) -> "Progress":
+        return Progress(self.console.quiet, messages=False)
 
     @contextmanager
     def bar(self, description: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
@@ -38,7 +43,7 @@ class Progress:
             nonlocal last_line
             bar.advance(task, amount)
             if bar.disable and time.monotonic() - last_line > _SECONDS_BETWEEN_LOG_LINES:
-                self.say(f"{description}: {bar.tasks[0].completed:,.0f} of {total:,}")
+                self.console.print(f"{description}: {bar.tasks[0].completed:,.0f} of {total:,}")
                 last_line = time.monotonic()
 
         with bar:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from d3gu_ext.labelling.records import SKIP, UNUSABLE, Question
 from d3gu_ext.labelling.rendering import render
-from d3gu_ext.labelling.sheet import COLUMNS, GUARDED, cells
+from d3gu_ext.labelling.sheet import COLUMNS, cells
+from d3gu_ext.report.spreadsheet import GUARDED
 
 
 def label_page(

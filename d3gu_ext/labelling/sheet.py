@@ -7,21 +7,13 @@ from pathlib import Path
 
 from d3gu_ext.data.errors import InputError
 from d3gu_ext.labelling.records import Entry, Question
+from d3gu_ext.report.spreadsheet import to_csv, unguarded
 
 COLUMNS = ("path", "domain", "suggestion", "confidence", "label", "sample_id")
-GUARDED = tuple("=+-@\t\r'")  # a spreadsheet would run text that starts so, unless an apostrophe comes first
 _PATH_COLUMNS = ("path", "image", "file", "filename")
 _LONGEST_CELL = 2**30  # Label Studio's exports hold whole images
 
 Row = tuple[int, dict[str, str]]  # a line's number, and its cells by column
-
-
-def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
-    table = io.StringIO()
-    csv.writer(table).writerows([header, *(map(_guarded, row) for row in rows)])
-    text = table.getvalue()
-    # Excel needs the byte-order mark to see UTF-8, and other programs are better off without.
-    return text.encode("ascii" if text.isascii() else "utf-8-sig", errors="backslashreplace")
 
 
 def cells(question: Question) -> list[object]:
@@ -53,9 +45,7 @@ def sheet_entries(file: Path, rows: Iterable[Row]) -> Iterator[Entry]:
     for line, row in rows:
         if row["label"]:
             path = next(row[column] for column in _PATH_COLUMNS if column in row)
-            yield Entry(
-                _unguarded(path), _unguarded(row["label"]), row.get("sample_id", ""), by, f"{file}, line {line}"
-            )
+            yield Entry(unguarded(path), unguarded(row["label"]), row.get("sample_id", ""), by, f"{file}, line {line}")
 
 
 def _below(header: list[str], file: Path, lines: list[str], delimiter: str, first_line: int) -> Iterator[Row]:
@@ -81,11 +71,3 @@ def _below(header: list[str], file: Path, lines: list[str], delimiter: str, firs
 
 def _column_names(row: Sequence[str]) -> list[str]:
     return ["_".join(name.lower().replace("-", " ").split()) for name in row]
-
-
-def _guarded(value: object) -> object:
-    return f"'{value}" if isinstance(value, str) and value.startswith(GUARDED) else value
-
-
-def _unguarded(value: str) -> str:
-    return value[1:] if value.startswith("'") and value[1:].startswith(GUARDED) else value

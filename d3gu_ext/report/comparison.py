@@ -1,7 +1,5 @@
 """Many runs as the paper's kind of table: a row per variant, a column per source, and mean ± deviation over seeds."""
 
-import csv
-import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
@@ -9,6 +7,7 @@ from typing import NamedTuple
 
 from d3gu_ext.report.published import Published, published
 from d3gu_ext.report.results import Results
+from d3gu_ext.report.spreadsheet import to_csv
 
 MEAN = "mean"
 _LATEX_ESCAPES = str.maketrans(
@@ -86,18 +85,7 @@ class Comparison:
 
     def as_csv(self) -> str:
         """Every stage, with a line for each variant, number of labels and task."""
-        lines: list[list[object]] = [
-            [
-                *self.variants[0].name,
-                "labels",
-                "task",
-                "accuracy",
-                "deviation",
-                "unpicked",
-                "published",
-                "published_loss",
-            ]
-        ]
+        lines: list[list[object]] = []
         for variant in self.variants:
             counts = {stage.labels for seeds in variant.runs.values() for run in seeds for stage in run.stages}
             for labels in sorted(counts):
@@ -106,14 +94,8 @@ class Comparison:
                         figure, loss = score.published or (None, None)
                         numbers = (None if number is None else round(number, 2) for number in (*score[:3], figure))
                         lines.append([*variant.name.values(), labels, task, *numbers, loss])
-        text = io.StringIO()
-        csv.writer(text).writerows([map(as_cell, line) for line in lines])
-        return text.getvalue()
-
-
-def as_cell(value: object) -> object:
-    """A spreadsheet would run a name that starts like a formula, unless an apostrophe comes first."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r'")) else value
+        columns = "labels", "task", "accuracy", "deviation", "unpicked", "published", "published_loss"
+        return to_csv([*self.variants[0].name, *columns], lines).decode()
 
 
 def _score(variant: Variant, tasks: Sequence[Task], labels: int) -> Score | None:

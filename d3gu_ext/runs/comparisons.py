@@ -9,21 +9,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
-
-from d3gu_ext.data.dataset import Dataset, find_dataset
-from d3gu_ext.data.errors import InputError, some
-from d3gu_ext.data.layout import subfolders, visible
-from d3gu_ext.data.lists import find_lists
+from d3gu_ext.data.dataset import Dataset, find_dataset, find_domains
+from d3gu_ext.data.errors import InputError, count, some
+from d3gu_ext.data.layout import visible
 from d3gu_ext.data.progress import Progress
 from d3gu_ext.report.comparison import Comparison, Task, Variant
 from d3gu_ext.report.results import Results
 from d3gu_ext.runs.experiments import check_picking, run_experiment
 from d3gu_ext.runs.files import write_atomically
-from d3gu_ext.runs.folder import _FREE_SETTINGS, RunFolder, holds_only_runs
+from d3gu_ext.runs.folder import FREE_SETTINGS, RunFolder, holds_only_runs
 from d3gu_ext.runs.samplers import find_sampler
-from d3gu_ext.training.devices import find_device
-from d3gu_ext.training.recipes import _plain, recognise, with_recipe
+from d3gu_ext.training.devices import find_device, torch_defaults
+from d3gu_ext.training.recipes import plain_name, recognise, with_recipe
 from d3gu_ext.training.settings import Settings, parse_settings
 
 _MOST_RUNS = 10_000
@@ -42,7 +39,7 @@ class _Job(NamedTuple):
     settings: Settings
 
 
-@torch.inference_mode(False)
+@torch_defaults()
 def compare(
     data: str | Path,
     *,
@@ -83,10 +80,14 @@ def compare(
     for number, job in enumerate(jobs, start=1):
         name = {setting: str(points[job.variant][setting]) for setting in axes} or {"sampler": job.settings.sampler}
         named = ", ".join(map(" ".join, name.items()))
-        progress.say(f"Run {number} of {len(jobs)}: {job.task.name}, seed {job.settings.seed}, {named}")
+        results = _run(job, out, pretrainings, progress)
+        progress.say(
+            f"Run {number} of {len(jobs)}, {job.task.name}, seed {job.settings.seed}, {named}: "
+            f"{results.stages[-1].accuracy:.1f}% with {count(results.stages[-1].labels, 'label')}"
+        )
         filled = with_recipe(job.settings, job.dataset)
         variant = variants.setdefault(job.variant, Variant(name, filled.sampler, filled.loss))
-        variant.runs.setdefault(job.task, []).append(_run(job, out, pretrainings, progress))
+        variant.runs.setdefault(job.task, []).append(results)
 
     comparison = Comparison(list(variants.values()))
     for file, render in _TABLES.items():
@@ -121,7 +122,7 @@ def _check_folder(out: Path) -> None:
 def _tasks(
     root: Path, sources: Sequence[str] | None, targets: Sequence[str] | None, pairs: bool
 ) -> Iterator[tuple[Task, Dataset]]:
-    domains = list(find_lists(root)) or [each.name for each in subfolders(root) if not holds_only_runs(each)]
+    domains = find_domains(root, ignore=holds_only_runs)
     if not (sources or domains):
         raise InputError(f"{root} has no domains")
     for source in dict.fromkeys(sources or domains):
@@ -130,7 +131,7 @@ def _tasks(
             dataset = find_dataset(root, source, chosen, ignore=holds_only_runs)
             benchmark = recognise(dataset)
             in_paper = benchmark.name if benchmark and len(dataset.domains) == len(benchmark.epochs) else None
-            yield Task(f"{source}→{chosen[0]}" if pairs else source, in_paper, _plain(source)), dataset
+            yield Task(f"{source}→{chosen[0]}" if pairs else source, in_paper, plain_name(source)), dataset
 
 
 def _domains(dataset: Dataset) -> dict[str, Any]:
@@ -165,11 +166,11 @@ def _run(job: _Job, out: Path, pretrainings: dict[Path, RunFolder], progress: Pr
     )
     results = folder.results()
     if not (same_input and len(results.stages) > settings.stages):
-        results = run_experiment(folder, job.dataset, settings, progress, pretrained=pretrainings[place])
+        results = run_experiment(folder, job.dataset, settings, progress.bars_only(), pretrained=pretrainings[place])
     return Results(stages=results.stages[: settings.stages + 1])
 
 
 def _folder_name(settings: Settings, *words: str) -> str:
     """It follows from the settings and not from the grid, so that a wider grid finds a narrower one's runs."""
-    digest = hashlib.sha256(settings.model_dump_json(exclude=_FREE_SETTINGS, exclude_defaults=True).encode())
+    digest = hashlib.sha256(settings.model_dump_json(exclude=FREE_SETTINGS, exclude_defaults=True).encode())
     return re.sub(r"\W+", "-", "-".join([*words, f"seed{settings.seed}", digest.hexdigest()[:8]]))

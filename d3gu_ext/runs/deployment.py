@@ -19,13 +19,13 @@ from d3gu_ext.data.errors import InputError
 from d3gu_ext.data.folders import image_names
 from d3gu_ext.data.inspection import readable_images
 from d3gu_ext.data.progress import Progress
-from d3gu_ext.labelling.sheet import to_csv
 from d3gu_ext.report.results import JobResults, Results
+from d3gu_ext.report.spreadsheet import to_csv
 from d3gu_ext.runs.files import write_atomically
 from d3gu_ext.runs.folder import RunFolder
 from d3gu_ext.runs.preparation import take_code
 from d3gu_ext.training.backbones import Backbone, backbone_of, check_same_backbone
-from d3gu_ext.training.devices import find_device, seeded
+from d3gu_ext.training.devices import find_device, seeded, torch_defaults
 from d3gu_ext.training.inputs import feature_cache
 from d3gu_ext.training.predictor import Predictor
 from d3gu_ext.training.settings import parse_settings
@@ -61,6 +61,7 @@ def load_model(folder: RunFolder, results: Results | JobResults, options: dict[s
     return TrainedModel(predictor, backbone, manifest.classes[: len(weights["classifier.weight"])], device)
 
 
+@torch_defaults()
 @torch.no_grad()
 def predict(
     load: Callable[[], TrainedModel], images: Path, out: Path | None, skip_broken: bool, progress: Progress
@@ -95,6 +96,7 @@ def predict(
     return predictions
 
 
+@torch_defaults()
 def export(load: Callable[[], TrainedModel], out: Path) -> None:
     if out.suffix.lower() != ".onnx" or out.is_dir():
         raise InputError(f"--out takes a file that ends in .onnx, got {out}")

@@ -19,12 +19,12 @@ from d3gu_ext.runs.oracle import Oracle
 from d3gu_ext.runs.preparation import prepare, take_code
 from d3gu_ext.runs.samplers import find_sampler
 from d3gu_ext.samplers import Sampler
-from d3gu_ext.training.devices import find_device
+from d3gu_ext.training.devices import find_device, torch_defaults
 from d3gu_ext.training.recipes import recognise, with_recipe
 from d3gu_ext.training.settings import Settings, parse_settings
 
 
-@torch.inference_mode(False)
+@torch_defaults()
 def experiment(
     data: str | Path, *, out: str | Path, config: str | Path | None = None, quiet: bool = False, **settings: Any
 ) -> Results:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 FORMS = ("label.html", "label-studio.json", "label-studio.xml")  # what a job's round offers beside picks.csv
 _LOCK = ".lock"
-_FREE_SETTINGS = {"stages", "device", "checkpoint_minutes", "skip_broken"}  # these leave finished stages valid
+FREE_SETTINGS = {"stages", "device", "checkpoint_minutes", "skip_broken"}  # these leave finished stages valid
 
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -114,7 +114,7 @@ class RunFolder:
         return manifest
 
     def compare_settings(self, manifest: Manifest, settings: Settings) -> None:
-        old, new = (given.model_dump(exclude=_FREE_SETTINGS) for given in (manifest.settings, settings))
+        old, new = (given.model_dump(exclude=FREE_SETTINGS) for given in (manifest.settings, settings))
         if changes := [f"{name} {old[name]}, not {new[name]}" for name in old if old[name] != new[name]]:
             raise InputError(
                 f"{self.path} holds a run with other settings ({'; '.join(changes)}); choose another --out"

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from d3gu_ext.data.dataset import Dataset
 from d3gu_ext.data.errors import InputError, count
 from d3gu_ext.data.progress import Progress
@@ -20,12 +18,12 @@ from d3gu_ext.runs.preparation import Prepared, prepare, take_code
 from d3gu_ext.runs.samplers import find_sampler
 from d3gu_ext.samplers import SAMPLERS, Sampler
 from d3gu_ext.training.backbones import check_same_backbone
-from d3gu_ext.training.devices import find_device
+from d3gu_ext.training.devices import find_device, torch_defaults
 from d3gu_ext.training.recipes import with_recipe
 from d3gu_ext.training.settings import Settings, parse_settings
 
 
-@torch.inference_mode(False)
+@torch_defaults()
 def start(
     folder: RunFolder,
     job: Job,
@@ -67,7 +65,7 @@ def start(
         _run(folder, prepared, sampler, settings, job, progress)
 
 
-@torch.inference_mode(False)
+@torch_defaults()
 def advance(folder: RunFolder, manifest: Manifest, job: Job, options: dict[str, Any], progress: Progress) -> None:
     """Trains a stage if anything is new, and writes the next round. `options` are settings that change from now on."""
     module, sampler = take_code(options)

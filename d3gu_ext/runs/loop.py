@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from d3gu_ext.data.dataset import SOURCE, UNKNOWN
-from d3gu_ext.data.errors import DivergenceError, count
+from d3gu_ext.data.errors import DivergenceError, InputError, count
 from d3gu_ext.data.progress import Progress
 from d3gu_ext.labelling.records import Guess, Purpose, Question
 from d3gu_ext.labelling.sheet import picks_csv
 from d3gu_ext.report.results import JobResults, Results
 from d3gu_ext.runs.folder import Prototype, RunFolder
 from d3gu_ext.runs.preparation import Prepared
-from d3gu_ext.samplers import Sampler, select
+from d3gu_ext.samplers import Sampler, SamplerError, select
 from d3gu_ext.training.batches import TrainingSet
 from d3gu_ext.training.devices import derive_seed
 from d3gu_ext.training.learner import Learner
@@ -83,6 +83,8 @@ class StageLoop:
                     if not labeller.has_answered(stage):
                         return
                 self._train_and_score(stage)
+        except SamplerError as error:
+            raise InputError(f"cannot use the picks of {self._settings.sampler}: {error}") from error
         except torch.OutOfMemoryError as error:
             advice = "a smaller source_batch and target_batch, with another --out, would need less"
             raise MemoryError(f"{self._factory.device} has too little free memory ({advice})") from error

@@ -33,6 +33,18 @@ def mixed_precision(bf16: bool, device: torch.device) -> AbstractContextManager[
     return torch.autocast(device.type, torch.bfloat16) if bf16 else nullcontext()
 
 
+@contextmanager
+def torch_defaults() -> Iterator[None]:
+    """Suspends the caller's inference mode and default type, under which training would fail."""
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.inference_mode(False):
+            yield
+    finally:
+        torch.set_default_dtype(dtype)
+
+
 def derive_seed(*key: int | str) -> int:
     """A seed of 32 bits for one purpose, unrelated to that of any other key."""
     return int.from_bytes(hashlib.sha256(repr(key).encode()).digest()[:4])

@@ -50,7 +50,9 @@ def recognise(dataset: Dataset) -> Benchmark | None:
     """The benchmark that has this data's domains and number of classes."""
     office_home = OFFICE_HOME_PAIR if len(dataset.targets) == 1 else OFFICE_HOME
     for benchmark in (OFFICE_31, office_home, DOMAIN_NET):
-        if benchmark.classes == len(dataset.classes) and benchmark.epochs.keys() >= set(map(_plain, dataset.domains)):
+        if benchmark.classes == len(dataset.classes) and benchmark.epochs.keys() >= set(
+            map(plain_name, dataset.domains)
+        ):
             return benchmark
     return None
 
@@ -61,7 +63,7 @@ def with_recipe(settings: Settings, dataset: Dataset) -> Settings:
     settings = _filled(settings, _FIXED[settings.recipe] | (benchmark.settings if benchmark else {}))
     epoch = max(1, len(dataset.train_rows(SOURCE)) // settings.source_batch)
     if benchmark:
-        pretrain, stage = (epochs * epoch for epochs in benchmark.epochs[_plain(dataset.domains[SOURCE])])
+        pretrain, stage = (epochs * epoch for epochs in benchmark.epochs[plain_name(dataset.domains[SOURCE])])
     elif settings.recipe == "paper":  # OfficeHome's epochs, kept within the lengths of Office-31's and DomainNet's runs
         pretrain = min(max(120 * epoch, 5_000), 60_000)
         stage = pretrain // 2
@@ -77,6 +79,6 @@ def _filled(settings: Settings, values: dict[str, object]) -> Settings:
     return settings.model_copy(update={name: value for name, value in values.items() if name not in given})
 
 
-def _plain(domain: str) -> str:
+def plain_name(domain: str) -> str:
     """OfficeHome's last domain goes by Real, Real World, Real_World and RealWorld."""
     return re.sub(r"[ _-]?world$", "", domain.lower())
