@@ -207,3 +207,29 @@ def test_label_studios_config_keeps_names_as_text():
     choices = list(ElementTree.fromstring(label_studio.config([*AWKWARD, "$5"])).iter("Choice"))
     assert [choice.get("value") for choice in choices] == [*AWKWARD, "＄5", "(skip)", "(unusable)"]
     assert choices[2].get("alias") == "$5"
+
+
+def test_an_old_file_under_another_name_neither_undoes_a_correction_nor_settles_a_dispute(run, tmp_path):
+    first = write_labels(tmp_path / "first.csv", {A: "red", B: "red"})
+    run.add_labels(first, write_labels(tmp_path / "bob.csv", {B: "blue"}))
+    run.add_labels(write_labels(tmp_path / "fix.csv", {A: "green"}))
+    assert len(run.add_labels(shutil.copy(first, tmp_path / "first (1).csv")).outdated) == 2
+    assert stored(run) == {A: "green", B: "(disputed)"}
+    run.add_labels({A: "red"})
+    assert stored(run)[A] == "red"
+
+
+def test_copies_of_a_round_folder_are_different_labellers(run, tmp_path):
+    for name, label in (("alice", "red"), ("bob", "skip")):
+        (tmp_path / name / "round-1").mkdir(parents=True)
+        receipt = run.add_labels(write_labels(tmp_path / name / "round-1/picks.csv", {A: label}))
+    assert stored(run) == {A: "red"} and receipt.outdated == [f"{A} stays red, not (skip)"]
+
+
+def test_a_bare_path_is_refused_once_an_unanswered_picks_name_is_reused(run, data, tmp_path):
+    path = run.picks[0].path
+    (data / path).rename(data / "street/kept.jpg")
+    write_image(data, path, "yellow")
+    for source in ({path: "blue"}, write_labels(tmp_path / "bare.csv", {path: "blue"})):
+        with pytest.raises(InputError, match="has held several pictures"):
+            run.add_labels(source)

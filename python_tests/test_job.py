@@ -296,3 +296,37 @@ def test_jobs_and_experiments_keep_out_of_each_others_folders(tmp_path, out):
     with pytest.raises(InputError, match="holds an experiment"):
         d3.Run.open(experiment).add_labels({})
     assert files_in(tmp_path) == before
+
+
+def test_the_audit_stays_out_of_training_when_its_round_is_deleted(data, out):
+    run = start(data, out, audit=6)
+    for _ in range(2):
+        run.add_labels(true_labels(data, run.picks))
+        run.advance()
+        shutil.rmtree(out / "round-1", ignore_errors=True)
+    assert [(stage.labels, stage.audit.images) for stage in run.results.stages[1:]] == [(3, 6), (6, 6)]
+
+
+def test_validation_leaves_out_former_source_images_and_can_lose_a_target_or_be_dropped(data, tmp_path, out):
+    run, check = start(data, out), tmp_path / "check"
+    write_image(check, "street/red/new.png")
+    shutil.move(data / "studio/red/02.png", check / "street/red")
+    shutil.rmtree(data / "street")
+    run.advance(validation=check)
+    assert (run.results.stages[1].validation.images, run.results.stages[1].changed) == (1, None)
+    shutil.rmtree(check)
+    with pytest.raises(InputError, match="--no-validation"):
+        run.advance()
+    run.advance(validation=False)
+    assert run.results.stages[2].validation is None
+
+
+def test_folders_that_come_later(data, out):
+    run = start(data, out, targets="street")
+    shutil.copytree(data / "street", data / "attic")
+    write_image(data, "attic/new.png")
+    (data / "studio/red").rename(data / "studio/Red")
+    run.add_labels({"attic/new.png": "red"}, targets="attic,street")
+    run.advance(targets="attic,street")
+    assert run.classes == list(CLASSES)
+    assert {name: each.images for name, each in run.results.stages[1].domains.items()} == {"attic": 1, "street": 12}

@@ -54,6 +54,9 @@ def continue_(
     data: Annotated[Path | None, option("DIR", "Where the data folder is, if it has moved.")] = None,
     targets: Annotated[str | None, option("A,B", "The domains to adapt to.", "as before")] = None,
     validation: Validation = None,
+    no_validation: Annotated[
+        bool, typer.Option("--no-validation", help="Go on without the validation folder.")
+    ] = False,
     audit: Audit = None,
     budget: Annotated[int | None, option("N", "Images to label in each round.", "as before")] = None,
     backbone: MovedBackbone = None,
@@ -64,8 +67,14 @@ def continue_(
     """Take your answers, train, and write the next images to label."""
     with plain_errors():
         run = d3.Run.open(folder, data=data, backbone=backbone, sampler=sampler, **given(device=device))
-        run.add_labels(*labels or [], add_classes=add_class or [])
-        run.advance(budget=budget, targets=targets, validation=validation, audit=audit, skip_broken=skip_broken)
+        run.add_labels(*labels or [], add_classes=add_class or [], targets=targets)
+        run.advance(
+            budget=budget,
+            targets=targets,
+            validation=False if no_validation else validation,
+            audit=audit,
+            skip_broken=skip_broken,
+        )
         show_status(run)
 
 

@@ -39,7 +39,8 @@ def _state(run: "Run", results: "JobResults") -> Iterator[str]:
     if others := [f"{labels[label]:,} {word}" for label, word in words.items() if labels[label]]:
         yield f"Without a label: {', '.join(others)}."
     if not (last.audit_size or last.validation):
-        yield "Accuracy is unknown. To measure it, continue with --audit 50 or --validation DIR."
+        size = min(50, last.images // 2)
+        yield f"Accuracy is unknown. To measure it, continue with --audit {size} or --validation DIR."
     elif last.audit and last.audit.images < last.audit_size:
         yield (
             f"Only {last.audit.images:,} of {count(last.audit_size, 'audit image')} have a class. "

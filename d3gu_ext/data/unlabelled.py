@@ -33,16 +33,17 @@ class Folders:
         notes += [f"Left out {target}, which holds no images." for target in left_out]
         return {target: names for target, names in images.items() if target not in left_out}
 
-    def source_classes(self) -> list[str]:
+    def classes(self, known: Sequence[str] = ()) -> list[str]:
+        """The `known` ones, and then those that are new in the source."""
         self._domains(targets=None)  # refuses a source that is not there
-        return sorted(set(self._source(notes=[]).values()))
+        return _extended(known, self._source(known, notes=[]))
 
     def dataset(self, known_classes: Sequence[str]) -> Dataset:
         """Its classes are `known_classes`, and then those that are new in the source."""
         notes: list[str] = []
         targets = self.target_images(notes)
-        source = self._source(notes)
-        classes = list(dict.fromkeys([*known_classes, *sorted(set(source.values()))]))
+        source = self._source(known_classes, notes)
+        classes = _extended(known_classes, source)
         if known_classes and (new := classes[len(known_classes) :]):
             notes.append(f"The source has new classes: {some(new)}")
         index_of = {name: index for index, name in enumerate(classes)}
@@ -59,10 +60,13 @@ class Folders:
         found = [folder.name for folder in subfolders(self.root) if not self._is_validation(folder)]
         return choose_domains(found, self.source, targets, f"the folders in {self.root}")
 
-    def _source(self, notes: list[str]) -> Labels:
+    def _source(self, known: Sequence[str], notes: list[str]) -> Labels:
         reading = read_folders(self.root, [self.source])
         notes += reading.notes
-        labels = reading.domains[self.source].train
+        # A folder that differs from a known class only in letter case is that class, unless both folders are there.
+        spelling = {name.casefold(): name for name in known if name not in reading.classes}
+        meant = {name: name if name in known else spelling.get(name.casefold(), name) for name in reading.classes}
+        labels = {image: meant[name] for image, name in reading.domains[self.source].train.items()}
         if self.validation and self.validation.is_relative_to(self.root):
             prefix = f"{self.validation.relative_to(self.root).as_posix()}/"
             return {name: label for name, label in labels.items() if not name.startswith(prefix)}
@@ -72,11 +76,16 @@ class Folders:
         return self.validation is not None and folder.resolve() == self.validation.resolve()
 
 
+def _extended(known: Sequence[str], source: Labels) -> list[str]:
+    return list(dict.fromkeys([*known, *sorted(set(source.values()))]))
+
+
 def _validation_samples(folder: Path, domains: list[str], index_of: dict[str, int], notes: list[str]) -> list[Sample]:
     """From `<class>/<image>` or `<domain>/<class>/<image>`. They are named by their absolute paths."""
     require_folder(folder, "validation")
     inner = [entry.name for entry in subfolders(folder)]
-    by_domain = set(inner) & set(domains[1:]) and not set(inner) & index_of.keys()
+    below = {entry.name for name in inner for entry in subfolders(folder / name)}
+    by_domain = (set(inner) & set(domains[1:]) or below & index_of.keys()) and not set(inner) & index_of.keys()
     root, parts = (folder, inner) if by_domain else (folder.parent, [folder.name])
     reading = read_folders(root, parts)
     if unknown := [name for name in reading.classes if name not in index_of]:

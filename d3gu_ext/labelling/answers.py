@@ -8,7 +8,7 @@ from d3gu_ext.data.errors import InputError, count, listing
 from d3gu_ext.data.text import read_text
 from d3gu_ext.labelling import label_studio
 from d3gu_ext.labelling.names import ClassNames, Pictures
-from d3gu_ext.labelling.records import Answer, Entry, Question
+from d3gu_ext.labelling.records import CALLER, Answer, Entry, Question
 from d3gu_ext.labelling.sheet import read_rows, sheet_entries
 
 Source = str | Path | Mapping[str, str]  # a file, or labels by path
@@ -20,7 +20,7 @@ def read_entries(source: Source, open_round: Iterable[Question]) -> list[Entry]:
     if isinstance(source, Mapping):
         ids = {question.path: question.sample_id for question in open_round}
         return [
-            Entry(str(path), str(label), ids.get(str(path), ""), "Python", f"the label of {path}")
+            Entry(str(path), str(label), ids.get(str(path), ""), CALLER, f"the label of {path}")
             for path, label in source.items()
             if label not in (None, "")
         ]

@@ -77,8 +77,8 @@ class Pictures:
             raise InputError(f"cannot read {self._root / path}")
         if not sha256.startswith(hash_start):
             raise InputError(f"its sample_id belongs to another picture than {path}; empty it in a row that you added")
-        # Once the picture is replaced, another label may correct the old one or be meant for the new one.
-        relabels = label not in self._labels.get(sha256, [label])
+        # Once the picture is replaced, a label that is no repeat may be meant for either picture.
+        relabels = label not in self._labels.get(sha256, ())
         if len(hashes) > 1 or (relabels and not hash_start and self.is_replaced(path, sha256)):
             raise InputError(
                 f"{path} has held several pictures; give the sample_id from a round's picks.csv, or rename the new one"

@@ -9,6 +9,8 @@ from pydantic import BaseModel
 SKIP, UNUSABLE, DISPUTED = "(skip)", "(unusable)", "(disputed)"
 NO_CLASS = (SKIP, UNUSABLE, DISPUTED)
 
+CALLER = "Python"  # who gave an answer that came in a call and not in a file
+
 Purpose = Literal["pick", "audit", "dispute"]
 
 _ID_DIGITS = 16

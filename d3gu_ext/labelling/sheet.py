@@ -41,9 +41,9 @@ def read_rows(file: Path, text: str) -> list[Row]:
 
 
 def sheet_entries(file: Path, rows: Iterable[Row]) -> Iterator[Entry]:
-    by = "/".join(file.resolve().parts[-2:])  # two people's copies often differ only in their folder
+    by = str(file.resolve())
     for line, row in rows:
-        if row["label"]:
+        if row.get("label"):
             path = next(row[column] for column in _PATH_COLUMNS if column in row)
             yield Entry(unguarded(path), unguarded(row["label"]), row.get("sample_id", ""), by, f"{file}, line {line}")
 

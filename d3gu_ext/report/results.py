@@ -51,7 +51,7 @@ class Standing(BaseModel):
 
     images: int  # distinct and usable
     labels: int  # that were trained on
-    changed: int | None  # predictions that differ from the previous stage's; None in stage 0
+    changed: int | None  # predictions that differ from the previous stage's; None if no label is new
     validation: Accuracy | None
     audit: Accuracy | None
     audit_size: int  # answered or not
@@ -63,6 +63,7 @@ class JobStage(Standing):
     domains: dict[str, Standing]
     askable: int  # images that a later round may still ask for
     digest: str  # of all that went into the stage, by which the next one knows that there is news
+    labels_digest: str  # of the labels that it was trained on
     revision: int  # of the labels
 
 

@@ -33,6 +33,7 @@ def take_in(
         asked=folder.all_questions(),
         answered=[answer for batch in ledger.history for answer in batch],
     )
+    open_round = [question for question in open_round if not pictures.is_replaced(question.path, question.sha256)]
     entries = [entry for source in sources for entry in read_entries(source, open_round)]
     answers = check(entries, ClassNames(classes), pictures)
     receipt = ledger.enter(answers)

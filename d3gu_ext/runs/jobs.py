@@ -38,7 +38,7 @@ def start(
     given = _anchored(parse_settings(options, config))
     folders = folders_of(job, given)
     stored = folder.manifest() if is_run_folder(folder.path) else None
-    classes = ClassNames(stored.classes if stored else folders.source_classes(), new_classes).names
+    classes = ClassNames(stored.classes if stored else folders.classes(), new_classes).names
     dataset = folders.dataset(classes)
     # Targets that the user left open stay open, for folders that come later; and no number of stages is set.
     settings = with_recipe(given, dataset).model_copy(update={"targets": given.targets, "stages": 0})

@@ -26,23 +26,30 @@ class Person:
     ) -> None:
         self._folder, self._dataset, self._hashes = folder, dataset, [image.hex() for image in hashes]
         self.results, self._ledger = folder.job_results(), folder.ledger()
-        audited = {question.sha256 for question in folder.all_questions() if question.purpose == "audit"}
-        taught = self._ledger.labels.keys() - audited
+        asked = {question.sha256 for question in folder.all_questions() if question.purpose == "audit"}
+        audited, answered = asked | set(self._ledger.audited), self._ledger.labels.keys()
+        self._in_source = {self._hashes[row] for row in dataset.train_rows(SOURCE)}
+        ever_in_source = self._in_source | set(self._ledger.in_source)
+        taught = {image for image in answered - audited if self._ledger.labels[image].label not in NO_CLASS}
 
-        # No picture is both trained on and scored.
-        in_source = {self._hashes[row] for row in dataset.train_rows(SOURCE)}
+        # No picture is scored that the weights have ever been taught the class of.
         tests = [row for row, sample in enumerate(dataset.samples) if sample.test]
-        validation = self._first_copies(tests, without=in_source | taught)
-        self._row_of = self._first_copies(dataset.pool_rows().tolist(), without=in_source | validation.keys())
+        validation = self._first_copies(tests, without=ever_in_source | taught)
         self._validation = {row: dataset.samples[row].label for row in validation.values()}
+
+        self._row_of = self._first_copies(self._oldest_domains_first(), without=self._in_source | validation.keys())
         self._answers = {
-            row: self._ledger.labels[image].label for image, row in self._row_of.items() if image in self._ledger.labels
+            row: self._ledger.labels[image].label for image, row in self._row_of.items() if image in answered
         }
-        self._usable = [row for row in self._row_of.values() if self._answers.get(row) != UNUSABLE]
+        self._usable = sorted(row for row in self._row_of.values() if self._answers.get(row) != UNUSABLE)
 
         # The lowest lots make a random sample that stays the same, and takes in its share of new images.
-        eligible = [row for row in self._usable if self._hashes[row] not in taught]
-        self._audit = heapq.nsmallest(audit_size, eligible, key=lambda row: _digest(settings.seed, self._hashes[row]))
+        ineligible = (answered - audited) | ever_in_source
+        self._audit = heapq.nsmallest(
+            min(audit_size, len(self._usable) // 2),
+            (row for row in self._usable if self._hashes[row] not in ineligible),
+            key=lambda row: _digest(settings.seed, self._hashes[row]),
+        )
         held_out = {*self._audit, *(self._row_of[image] for image in audited & self._row_of.keys())}
         self._trained = [row for row in self._usable if row not in held_out]
 
@@ -87,6 +94,7 @@ class Person:
         return self.results.stages[number - 1].digest != self._digest
 
     def ask(self, number: int, questions: Sequence[Question]) -> None:
+        self._remember(audited=(question.sha256 for question in questions if question.purpose == "audit"))
         if all(self._folder.round_file(number, name).exists() for name in FORMS):
             return
         paths, classes = self._dataset.paths(), self._dataset.classes
@@ -101,7 +109,11 @@ class Person:
             self._folder.offer(number, name, content)
 
     def score(self, predictions: np.ndarray, previous: np.ndarray | None) -> str:
+        self._remember()
         labels, audit = self._classes_of(self._trained), self._classes_of(self._audit)
+        labels_digest = _digest(sorted((self._hashes[row], label) for row, label in labels.items()))
+        if self.results.stages and self.results.stages[-1].labels_digest == labels_digest:
+            previous = None  # few changes without a new label would look like a reason to stop
 
         def accuracy(truth: dict[int, int], domain: int | None) -> Accuracy | None:
             rows = self._in(domain, truth)
@@ -124,10 +136,24 @@ class Person:
                 domains={self._dataset.domains[target]: standing(target) for target in self._dataset.targets},
                 askable=len(self.pool(len(self.results.stages) + 1)) + len(self.standing_questions()),
                 digest=self._digest,
+                labels_digest=labels_digest,
                 revision=self._ledger.revision,
             )
         )
         return f"trained with {count(len(labels), 'target label')}"
+
+    def _remember(self, audited: Iterable[str] = ()) -> None:
+        """Beside the labels, since people clear out old rounds and take images from the source."""
+        self._ledger.audited = sorted({*self._ledger.audited, *audited})
+        self._ledger.in_source = sorted({*self._ledger.in_source, *self._in_source})
+        self._folder.save_ledger(self._ledger)
+
+    def _oldest_domains_first(self) -> list[int]:
+        """The targets' rows, so that a new folder of copies does not take an old one's pictures."""
+        domains = self._dataset.domains
+        by_age = dict.fromkeys([*(name for stage in self.results.stages for name in stage.domains), *domains])
+        targets = [domains.index(name) for name in by_age if name in domains[SOURCE + 1 :]]
+        return [row for target in targets for row in self._dataset.train_rows(target).tolist()]
 
     def _first_copies(self, rows: Iterable[int], without: set[str]) -> dict[str, int]:
         first: dict[str, int] = {}

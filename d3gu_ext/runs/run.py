@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from d3gu_ext.data.dataset import require_folder
 from d3gu_ext.data.errors import InputError, some
@@ -16,6 +16,7 @@ from d3gu_ext.labelling.records import DISPUTED, Label, Question
 from d3gu_ext.report.results import JobResults, Results
 from d3gu_ext.runs.folder import FORMS, Job, Manifest, RunFolder
 from d3gu_ext.runs.intake import folders_of, take_in
+from d3gu_ext.training.settings import parse_settings
 
 if TYPE_CHECKING:
     from torch import nn
@@ -124,12 +125,18 @@ class Run:
             return False
         return not stages[-1].askable or all(self._folder.round_file(self.round, name).exists() for name in FORMS)
 
-    def add_labels(self, *sources: Source, add_classes: Sequence[str] = ()) -> Receipt:
-        """Stores all answers of these files or mappings from path to class, or none if any cannot be used."""
+    def add_labels(
+        self, *sources: Source, add_classes: Sequence[str] = (), targets: str | Sequence[str] | None = None
+    ) -> Receipt:
+        """Stores all answers of these files or mappings from path to class, or none if any cannot be used.
+
+        `targets` are the folders to find images in, if the next `advance` will change them.
+        """
         with self._folder.lock():
             manifest = self._folder.manifest()
-            folders = folders_of(self._located(manifest), manifest.settings)
-            classes = ClassNames(list(dict.fromkeys([*manifest.classes, *folders.source_classes()])), add_classes).names
+            settings = parse_settings(manifest.settings.model_dump() | _given({"targets": targets}))
+            folders = folders_of(self._located(manifest), settings)
+            classes = ClassNames(folders.classes(manifest.classes), add_classes).names
             ledger, receipt = take_in(self._folder, folders, classes, sources, self._folder.questions(self.round))
             if classes != manifest.classes:  # first, so that a kill leaves no label without its class
                 self._folder.save_manifest(manifest.model_copy(update={"classes": classes}))
@@ -144,17 +151,25 @@ class Run:
         *,
         budget: int | None = None,
         targets: str | Sequence[str] | None = None,
-        validation: str | Path | None = None,
+        validation: str | Path | Literal[False] | None = None,
         audit: int | None = None,
         skip_broken: bool | None = None,
     ) -> None:
-        """Trains on what is new and writes the next round. The arguments hold for later rounds too."""
+        """Trains on what is new and writes the next round. The arguments hold for later rounds too.
+
+        `validation=False` drops the validation folder.
+        """
         from d3gu_ext.runs import jobs
 
         options = _given(self._options | {"budget": budget, "targets": targets, "skip_broken": skip_broken})
         with self._folder.lock():
             manifest = self._folder.manifest()
             job = _changed(self._located(manifest), validation, audit)
+            if job.validation and not Path(job.data, job.validation).is_dir():
+                raise InputError(
+                    f"the validation folder is no longer at {Path(job.data, job.validation)}; say where it is with "
+                    "--validation, or go on with --no-validation"
+                )
             jobs.advance(self._folder, manifest, job, options, self._progress)
 
     def predict(
@@ -189,12 +204,14 @@ class Run:
         return job.model_copy(update={"data": str(self._data or job.data)})
 
 
-def _changed(job: Job, validation: str | Path | None, audit: int | None) -> Job:
+def _changed(job: Job, validation: str | Path | Literal[False] | None, audit: int | None) -> Job:
     if audit is not None:
         if not isinstance(audit, int) or audit < 0:
             raise InputError(f"audit must be a number of images, got {audit!r}")
         job = job.model_copy(update={"audit": audit})
-    if validation is not None:
+    if validation is False:
+        job = job.model_copy(update={"validation": None})
+    elif validation is not None:
         path = _absolute(validation)
         require_folder(path, "validation")
         if Path(job.data).is_relative_to(path):
