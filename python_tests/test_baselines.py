@@ -13,6 +13,7 @@ from torch.testing import assert_close
 
 import d3gu_ext as d3
 from d3gu_ext.samplers import Selection, highest
+from d3gu_ext.samplers.las import _unit_rows
 
 
 class Problem:
@@ -126,6 +127,16 @@ def test_badge_covers_every_tight_cluster(form):
     assert sorted((problem.select("badge", 25, form).indices % 25).tolist()) == list(range(25))
 
 
+@pytest.mark.parametrize("gap", [14, 52])
+def test_badge_tells_confident_rows_apart_from_copies_of_unsure_ones(gap):
+    classifier = nn.Linear(16, 5, bias=False)
+    classifier.weight.data = torch.eye(5, 16)
+    distinct = 0.2 * torch.randn(12, 16) + gap * torch.eye(5, 16).repeat(3, 1)[:12]
+    distinct[:2] *= 1 if gap > 50 else 0.01
+    picks = d3.select(distinct.repeat(50, 1), 12, method="badge", classifier=classifier).indices
+    assert sorted((picks % 12).tolist()) == list(range(12))
+
+
 def prototypes_in_order(z):
     """Each is the row that leaves the smallest MMD² between the prototypes and all rows."""
     kernel, order = (-torch.cdist(z, z).square() / z.shape[1]).exp(), []
@@ -174,7 +185,7 @@ def test_las(form, rows, count):
     selection = problem.select("las", 4, form, neighbours=count)
     assert_close(selection.scores.cpu().double(), scores, rtol=0, atol=2e-5)
     shortlist = scores.topk(min(44, rows)).indices
-    spread = d3.select(form(F.normalize(problem.features)[shortlist]), 4, method="kmeans").indices
+    spread = d3.select(_unit_rows(form(problem.features))[shortlist], 4, method="kmeans").indices
     assert selection.indices.tolist() == shortlist[spread.cpu()].tolist()
 
 

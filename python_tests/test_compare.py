@@ -9,7 +9,7 @@ from d3gu_ext.data.errors import InputError
 from d3gu_ext.report.comparison import Comparison, Task, Variant
 from d3gu_ext.report.published import published
 from d3gu_ext.report.results import Results, StageResult
-from d3gu_ext.samplers import SAMPLERS
+from d3gu_ext.samplers import SAMPLERS, highest
 from d3gu_ext.training.trainer import Trainer
 
 SETTINGS = {name: value for name, value in QUICK.items() if name != "source"} | {"quiet": True}
@@ -62,6 +62,21 @@ def test_every_sampler_runs_in_the_loop(data, tmp_path):
         assert len({pick for stage in results.stages for pick in stage.picks}) == 6
 
 
+def test_an_edited_sampler_is_run_again(data, tmp_path):
+    def picks(sampler):
+        comparison = d3.compare(data, out=tmp_path / "t", sampler=sampler, sources=["shop"], seeds=[0], **SETTINGS)
+        return next(iter(comparison.variants[0].runs.values()))[0].stages[1].picks
+
+    first = picks(lambda pool, budget: highest(pool.features[:, 0], budget))
+    assert not set(first) & set(picks(lambda pool, budget: highest(-pool.features[:, 0], budget)))
+
+
+def test_a_mean_over_tasks_that_are_not_all_the_papers_has_no_published_figure():
+    runs = {Task("amazon", "Office-31", "amazon"): [results(80)], Task("dslr", None, "dslr"): [results(80)]}
+    variant = Variant({}, "margin", "binary", runs=runs)
+    assert [bool(score.published) for _, score in Comparison([variant]).scores(variant, 30)] == [True, False, False]
+
+
 def test_pairs_and_the_csv(data, tmp_path):
     comparison = d3.compare(data, out=tmp_path / "pairs", pairs=True, seeds=[0, 1], **SETTINGS | {"stages": 1})
     runs = comparison.variants[0].runs
@@ -84,11 +99,11 @@ def test_a_table_worked_out_on_paper():
     runs = {
         Task(name, "Office-31", name): [results(80 + 3 * at), results(82 + 3 * at)] for at, name in enumerate(OFFICE)
     }
-    comparison = Comparison([Variant({"note": "=a_b&"}, "margin", "decomposed", runs)])
+    comparison = Comparison([Variant({"note": "=a_b&"}, "margin", "decomposed", runs=runs)])
     ((title, (header, row)),) = comparison.tables()
     assert title == "Accuracy in % with 30 labels"
     assert header == ["note", *OFFICE, "mean", "unpicked", "published"]
-    assert row[1:] == ["81.00 ± 1.41", "84.00 ± 1.41", "87.00 ± 1.41", "84.00 ± 1.41", "83.00", "85.17 (binary)"]
+    assert row[1:] == ["81.00 ± 1.41", "84.00 ± 1.41", "87.00 ± 1.41", "84.00 ± 1.41", "83.00", "85.16 (binary)"]
     assert r"=a\_b\& & 81.00 $\pm$ 1.41" in comparison.as_latex()
     assert "'=a_b&,30,dslr,84.0,1.41,83.0,82.24,binary" in comparison.as_csv()
 

@@ -18,7 +18,8 @@ def logits(features: Tensor, layers: Sequence[Layer], kernels: Kernels | None) -
     if kernels:
         centre = typical_row(features)
         centred = [layers[0].for_rows_less(centre), *layers[1:]]
-        chain = Chain(kernels, centred, centre, precise=len(features) <= ALWAYS_PRECISE)
+        # Always for a classifier, since the rows worth picking are those whose top logits nearly tie.
+        chain = Chain(kernels, centred, centre, precise=len(layers) == 1 or len(features) <= ALWAYS_PRECISE)
         for rows in chain.chunks(len(features), widest(layers)):
             yield chain.forward(chain.pack(features[rows]))[0][:, : len(layers[-1].bias)]
         return

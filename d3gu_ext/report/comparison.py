@@ -32,6 +32,7 @@ class Variant:
     name: Mapping[str, str]  # the settings that tell it from the other rows
     sampler: str
     loss: str
+    as_published: bool = True  # whether its budget, α, β and temperature are the paper's
     runs: dict[Task, list[Results]] = field(default_factory=dict)  # one for each seed
 
 
@@ -107,7 +108,8 @@ def _score(variant: Variant, tasks: Sequence[Task], labels: int) -> Score | None
         return None
     accuracies = [fmean(stage.accuracy for stage in stages) for stages in by_seed]
     unpicked = [stage.accuracy_unpicked for stages in by_seed for stage in stages]
-    benchmark, sources = tasks[0].benchmark, [task.source for task in tasks]
+    in_paper = variant.as_published and all(task.benchmark for task in tasks)
+    benchmark, sources = tasks[0].benchmark if in_paper else None, [task.source for task in tasks]
     return Score(
         fmean(accuracies),
         stdev(accuracies) if len(accuracies) > 1 else None,

@@ -10,7 +10,7 @@ _SOURCES = {
     "DomainNet": ("clipart", "infograph", "painting", "quickdraw", "real", "sketch"),
 }
 
-# By benchmark and number of labels, then by sampler and loss: the figure for each source, or only their mean.
+# By benchmark and number of labels, then by sampler and loss: the figure for each source, their mean, or both.
 # They are from Tables 1 to 3 of the paper, and Tables 3 and 4 of the supplement. Without labels there is no sampler.
 _FIGURES: dict[tuple[str, int], dict[tuple[str, str], tuple[float, ...]]] = {
     ("Office-31", 0): {
@@ -19,16 +19,16 @@ _FIGURES: dict[tuple[str, int], dict[tuple[str, str], tuple[float, ...]]] = {
         ("", "decomposed"): (81.13, 80.16, 80.66),
     },
     ("Office-31", 30): {
-        ("random", "binary"): (85.38, 81.14, 81.44),
-        ("entropy", "binary"): (89.62, 81.11, 81.53),
-        ("margin", "binary"): (89.80, 82.24, 83.46),
-        ("coreset", "binary"): (85.52, 80.50, 81.08),
-        ("badge", "binary"): (89.16, 81.61, 82.86),
-        ("aada", "all-way"): (89.32, 80.70, 82.76),
-        ("sdm", "all-way"): (89.85, 81.94, 83.55),
-        ("lamda", "all-way"): (90.74, 82.34, 83.49),
-        ("clue", "all-way"): (90.74, 84.21, 84.12),
-        ("gu-kmeans", "decomposed"): (91.14, 84.23, 85.16),
+        ("random", "binary"): (85.38, 81.14, 81.44, 82.65),
+        ("entropy", "binary"): (89.62, 81.11, 81.53, 84.08),
+        ("margin", "binary"): (89.80, 82.24, 83.46, 85.16),
+        ("coreset", "binary"): (85.52, 80.50, 81.08, 82.36),
+        ("badge", "binary"): (89.16, 81.61, 82.86, 84.54),
+        ("aada", "all-way"): (89.32, 80.70, 82.76, 84.26),
+        ("sdm", "all-way"): (89.85, 81.94, 83.55, 85.11),
+        ("lamda", "all-way"): (90.74, 82.34, 83.49, 85.52),
+        ("clue", "all-way"): (90.74, 84.21, 84.12, 86.36),
+        ("gu-kmeans", "decomposed"): (91.14, 84.23, 85.16, 86.84),
         ("aada", "binary"): (84.63,),
         ("aada", "decomposed"): (84.73,),
         ("sdm", "binary"): (85.10,),
@@ -41,16 +41,16 @@ _FIGURES: dict[tuple[str, int], dict[tuple[str, str], tuple[float, ...]]] = {
         ("gu-kmeans", "all-way"): (86.74,),
     },
     ("Office-31", 120): {
-        ("random", "binary"): (92.64, 85.03, 85.75),
-        ("entropy", "binary"): (98.16, 86.44, 87.20),
-        ("margin", "binary"): (98.92, 87.89, 87.75),
-        ("coreset", "binary"): (90.51, 83.22, 83.41),
-        ("badge", "binary"): (98.54, 86.53, 87.82),
-        ("aada", "all-way"): (98.34, 86.01, 87.10),
-        ("sdm", "all-way"): (99.06, 87.62, 88.32),
-        ("lamda", "all-way"): (98.57, 87.60, 88.30),
-        ("clue", "all-way"): (97.93, 87.74, 88.86),
-        ("gu-kmeans", "decomposed"): (99.16, 88.55, 89.29),
+        ("random", "binary"): (92.64, 85.03, 85.75, 87.80),
+        ("entropy", "binary"): (98.16, 86.44, 87.20, 90.60),
+        ("margin", "binary"): (98.92, 87.89, 87.75, 91.52),
+        ("coreset", "binary"): (90.51, 83.22, 83.41, 85.71),
+        ("badge", "binary"): (98.54, 86.53, 87.82, 90.97),
+        ("aada", "all-way"): (98.34, 86.01, 87.10, 90.48),
+        ("sdm", "all-way"): (99.06, 87.62, 88.32, 91.67),
+        ("lamda", "all-way"): (98.57, 87.60, 88.30, 91.49),
+        ("clue", "all-way"): (97.93, 87.74, 88.86, 91.51),
+        ("gu-kmeans", "decomposed"): (99.16, 88.55, 89.29, 92.33),
         ("aada", "binary"): (90.58,),
         ("aada", "decomposed"): (90.94,),
         ("sdm", "binary"): (91.50,),
@@ -68,16 +68,16 @@ _FIGURES: dict[tuple[str, int], dict[tuple[str, str], tuple[float, ...]]] = {
         ("", "decomposed"): (61.79, 59.26, 54.77, 63.07),
     },
     ("OfficeHome", 100): {
-        ("random", "binary"): (63.37, 62.43, 56.78, 63.64),
-        ("entropy", "binary"): (63.27, 63.80, 57.17, 63.44),
-        ("margin", "binary"): (63.75, 64.98, 57.90, 64.31),
-        ("coreset", "binary"): (62.00, 62.75, 55.23, 62.94),
-        ("badge", "binary"): (64.25, 64.65, 57.38, 64.57),
-        ("aada", "all-way"): (63.72, 64.56, 57.85, 64.89),
-        ("sdm", "all-way"): (64.23, 64.85, 58.09, 65.65),
-        ("lamda", "all-way"): (65.44, 64.37, 58.55, 65.74),
-        ("clue", "all-way"): (66.02, 65.36, 59.40, 65.79),
-        ("gu-kmeans", "decomposed"): (65.96, 66.53, 59.29, 66.30),
+        ("random", "binary"): (63.37, 62.43, 56.78, 63.64, 61.55),
+        ("entropy", "binary"): (63.27, 63.80, 57.17, 63.44, 61.92),
+        ("margin", "binary"): (63.75, 64.98, 57.90, 64.31, 62.73),
+        ("coreset", "binary"): (62.00, 62.75, 55.23, 62.94, 60.73),
+        ("badge", "binary"): (64.25, 64.65, 57.38, 64.57, 62.71),
+        ("aada", "all-way"): (63.72, 64.56, 57.85, 64.89, 62.76),
+        ("sdm", "all-way"): (64.23, 64.85, 58.09, 65.65, 63.21),
+        ("lamda", "all-way"): (65.44, 64.37, 58.55, 65.74, 63.52),
+        ("clue", "all-way"): (66.02, 65.36, 59.40, 65.79, 64.14),
+        ("gu-kmeans", "decomposed"): (65.96, 66.53, 59.29, 66.30, 64.52),
         ("aada", "binary"): (61.95,),
         ("aada", "decomposed"): (63.10,),
         ("sdm", "binary"): (62.80,),
@@ -90,16 +90,16 @@ _FIGURES: dict[tuple[str, int], dict[tuple[str, str], tuple[float, ...]]] = {
         ("gu-kmeans", "all-way"): (64.50,),
     },
     ("OfficeHome", 400): {
-        ("random", "binary"): (68.20, 68.47, 61.99, 68.15),
-        ("entropy", "binary"): (70.05, 71.35, 65.25, 70.19),
-        ("margin", "binary"): (71.12, 71.86, 65.79, 70.64),
-        ("coreset", "binary"): (66.48, 67.22, 60.38, 66.47),
-        ("badge", "binary"): (70.70, 72.14, 64.57, 70.28),
-        ("aada", "all-way"): (70.28, 71.65, 64.87, 70.32),
-        ("sdm", "all-way"): (71.03, 72.72, 65.88, 70.92),
-        ("lamda", "all-way"): (70.87, 71.61, 65.46, 70.58),
-        ("clue", "all-way"): (71.75, 71.33, 64.89, 70.56),
-        ("gu-kmeans", "decomposed"): (72.36, 72.65, 65.75, 71.43),
+        ("random", "binary"): (68.20, 68.47, 61.99, 68.15, 66.70),
+        ("entropy", "binary"): (70.05, 71.35, 65.25, 70.19, 69.21),
+        ("margin", "binary"): (71.12, 71.86, 65.79, 70.64, 69.85),
+        ("coreset", "binary"): (66.48, 67.22, 60.38, 66.47, 65.14),
+        ("badge", "binary"): (70.70, 72.14, 64.57, 70.28, 69.42),
+        ("aada", "all-way"): (70.28, 71.65, 64.87, 70.32, 69.28),
+        ("sdm", "all-way"): (71.03, 72.72, 65.88, 70.92, 70.13),
+        ("lamda", "all-way"): (70.87, 71.61, 65.46, 70.58, 69.63),
+        ("clue", "all-way"): (71.75, 71.33, 64.89, 70.56, 69.63),
+        ("gu-kmeans", "decomposed"): (72.36, 72.65, 65.75, 71.43, 70.55),
         ("aada", "binary"): (68.88,),
         ("aada", "decomposed"): (69.65,),
         ("sdm", "binary"): (69.81,),
@@ -117,12 +117,12 @@ _FIGURES: dict[tuple[str, int], dict[tuple[str, str], tuple[float, ...]]] = {
         ("", "decomposed"): (31.43, 28.46, 30.69, 11.43, 30.75, 35.59),
     },
     ("DomainNet", 10000): {
-        ("sdm", "binary"): (43.06, 43.26, 43.82, 40.42, 42.97, 46.41),
-        ("gu-kmeans", "binary"): (44.16, 47.50, 44.86, 40.61, 43.55, 47.18),
-        ("clue", "binary"): (43.79, 46.48, 44.41, 40.03, 43.01, 46.71),
-        ("gu-kmeans", "all-way"): (42.72, 46.06, 43.52, 39.95, 41.17, 44.94),
-        ("lamda", "binary"): (44.08, 46.34, 44.75, 40.73, 43.25, 46.94),
-        ("gu-kmeans", "decomposed"): (44.40, 47.23, 44.82, 40.90, 43.23, 47.13),
+        ("sdm", "binary"): (43.06, 43.26, 43.82, 40.42, 42.97, 46.41, 43.32),
+        ("gu-kmeans", "binary"): (44.16, 47.50, 44.86, 40.61, 43.55, 47.18, 44.64),
+        ("clue", "binary"): (43.79, 46.48, 44.41, 40.03, 43.01, 46.71, 44.07),
+        ("gu-kmeans", "all-way"): (42.72, 46.06, 43.52, 39.95, 41.17, 44.94, 43.06),
+        ("lamda", "binary"): (44.08, 46.34, 44.75, 40.73, 43.25, 46.94, 44.35),
+        ("gu-kmeans", "decomposed"): (44.40, 47.23, 44.82, 40.90, 43.23, 47.13, 44.62),
     },
 }
 
@@ -139,8 +139,8 @@ def published(benchmark: str, labels: int, sampler: str, loss: str, sources: Col
     for (its_sampler, its_loss), figures in _FIGURES.get((benchmark, labels), {}).items():
         if its_sampler != (sampler if labels else ""):
             continue
-        if len(figures) > 1:
+        if set(sources) == set(known) and len(figures) != len(known):
+            options.append(Published(figures[-1], its_loss))
+        elif len(figures) > 1:
             options.append(Published(fmean(figures[known.index(source)] for source in sources), its_loss))
-        elif set(sources) == set(known):
-            options.append(Published(figures[0], its_loss))
     return min(options, key=lambda option: option.loss != loss, default=None)

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from torch import nn
+
 from d3gu_ext.data.dataset import Dataset, find_dataset, find_domains
 from d3gu_ext.data.errors import InputError, count, some
 from d3gu_ext.data.layout import visible
@@ -18,7 +20,9 @@ from d3gu_ext.report.results import Results
 from d3gu_ext.runs.experiments import check_picking, run_experiment
 from d3gu_ext.runs.files import write_atomically
 from d3gu_ext.runs.folder import FREE_SETTINGS, RunFolder, holds_only_runs
-from d3gu_ext.runs.samplers import find_sampler
+from d3gu_ext.runs.preparation import take_code
+from d3gu_ext.runs.samplers import code_digest, find_sampler
+from d3gu_ext.samplers import SAMPLERS, Sampler
 from d3gu_ext.training.devices import find_device, torch_defaults
 from d3gu_ext.training.recipes import plain_name, recognise, with_recipe
 from d3gu_ext.training.settings import Settings, parse_settings
@@ -37,6 +41,8 @@ class _Job(NamedTuple):
     task: Task
     dataset: Dataset
     settings: Settings
+    module: nn.Module | None
+    sampler: Sampler
 
 
 @torch_defaults()
@@ -69,11 +75,15 @@ def compare(
     def parse(*overrides: Mapping[str, Any]) -> Settings:
         return parse_settings(ChainMap(*map(dict, overrides), settings), Path(config).expanduser() if config else None)
 
+    module, sampler = take_code(settings)
+    samplers = [take_code(point)[1] or sampler for point in points]
     tasks = dict(_tasks(Path(data).expanduser(), sources, parse({"source": ""}, points[0]).targets, pairs))
-    jobs = [
-        _Job(variant, task, dataset, _checked(parse(_domains(dataset), {"seed": seed}, point), dataset))
-        for (task, dataset), seed, (variant, point) in itertools.product(tasks.items(), seeds, enumerate(points))
-    ]
+    jobs = []
+    for (task, dataset), seed, (variant, point) in itertools.product(tasks.items(), seeds, enumerate(points)):
+        given = _checked(parse(_domains(dataset), {"seed": seed}, point), dataset)
+        jobs.append(_Job(variant, task, dataset, given, module, samplers[variant] or find_sampler(given)))
+    if len({job.settings.seed for job in jobs}) < len(seeds):
+        raise InputError(f"the seeds must all differ, got {some([*map(str, seeds)])}")
 
     variants: dict[int, Variant] = {}
     pretrainings: dict[Path, RunFolder] = {}
@@ -86,7 +96,8 @@ def compare(
             f"{results.stages[-1].accuracy:.1f}% with {count(results.stages[-1].labels, 'label')}"
         )
         filled = with_recipe(job.settings, job.dataset)
-        variant = variants.setdefault(job.variant, Variant(name, filled.sampler, filled.loss))
+        as_published = all(getattr(filled, setting) == value for setting, value in _of_method(job.dataset).items())
+        variant = variants.setdefault(job.variant, Variant(name, filled.sampler, filled.loss, as_published))
         variant.runs.setdefault(job.task, []).append(results)
 
     comparison = Comparison(list(variants.values()))
@@ -96,10 +107,11 @@ def compare(
 
 
 def _check_axes(axes: Mapping[str, list[Any]], seeds: Sequence[int], settings: Mapping[str, Any]) -> None:
-    if own := {"source", "seed"} & {*axes, *settings} | {"targets"} & axes.keys():
-        raise InputError(
-            f"{own.pop()} is not a setting to compare; sources, pairs and seeds say what each variant runs on"
-        )
+    for name in ("source", "seed", "targets"):
+        if name in axes or (name in settings and name != "targets"):
+            raise InputError(f"{name} is not a setting to compare; sources, pairs and seeds say what is run")
+    if any(isinstance(backbone, nn.Module) for backbone in axes.get("backbone", [])):
+        raise InputError("a backbone of your own cannot be in the grid; give it as backbone=")
     if both := axes.keys() & settings.keys():
         raise InputError(f"{both.pop()} is given both one value and a list of values")
     for name, values in {**axes, "seeds": list(seeds)}.items():
@@ -138,14 +150,19 @@ def _domains(dataset: Dataset) -> dict[str, Any]:
     return {"source": dataset.domains[0], "targets": dataset.domains[1:]}
 
 
+def _of_method(dataset: Dataset) -> dict[str, object]:
+    """The paper's budget and samplers' settings for this data."""
+    published = benchmark.settings if (benchmark := recognise(dataset)) else {}
+    names = "budget", "alpha", "beta", "temperature", "neighbours"
+    return {name: published.get(name, Settings.model_fields[name].default) for name in names}
+
+
 def _checked(given: Settings, dataset: Dataset) -> Settings:
-    """A benchmark gets its published budget under any recipe, so that the figures line up."""
-    benchmark = recognise(dataset)
-    if benchmark and "budget" in benchmark.settings and "budget" not in given.model_fields_set:
-        given = given.model_copy(update={"budget": benchmark.settings["budget"]})
+    """A benchmark gets the published settings of the method under any recipe, so that the figures line up."""
+    open_ones = {name: value for name, value in _of_method(dataset).items() if name not in given.model_fields_set}
+    given = given.model_copy(update=open_ones)
     settings = with_recipe(given, dataset)
     find_device(settings.device)
-    find_sampler(settings)
     check_picking(settings, dataset)
     return given
 
@@ -157,16 +174,25 @@ def _run(job: _Job, out: Path, pretrainings: dict[Path, RunFolder], progress: Pr
     place = out / _PRETRAINING / _folder_name(early, job.task.name, early.loss)
     if place not in pretrainings:
         pretrainings[place] = RunFolder(place)
-        run_experiment(pretrainings[place], job.dataset, early, progress)
+        run_experiment(pretrainings[place], job.dataset, early, progress, module=job.module)
 
-    folder = RunFolder(out / "runs" / _folder_name(settings, job.task.name, settings.sampler, settings.loss))
+    sampler = settings.sampler if settings.sampler in SAMPLERS else f"{settings.sampler}-{code_digest(job.sampler)}"
+    folder = RunFolder(out / "runs" / _folder_name(settings, job.task.name, sampler, settings.loss))
     stored, pretrained = folder.check_settings(settings), pretrainings[place].check_settings(early)
     same_input = (
         stored and pretrained and stored.model_dump(exclude={"settings"}) == pretrained.model_dump(exclude={"settings"})
     )
     results = folder.results()
     if not (same_input and len(results.stages) > settings.stages):
-        results = run_experiment(folder, job.dataset, settings, progress.bars_only(), pretrained=pretrainings[place])
+        results = run_experiment(
+            folder,
+            job.dataset,
+            settings,
+            progress.bars_only(),
+            module=job.module,
+            sampler=job.sampler,
+            pretrained=pretrainings[place],
+        )
     return Results(stages=results.stages[: settings.stages + 1])
 
 

@@ -1,5 +1,8 @@
 """From the setting `sampler` to a function."""
 
+import hashlib
+import inspect
+import marshal
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -11,6 +14,13 @@ from d3gu_ext.training.settings import Settings
 
 def name_of(sampler: Sampler) -> str:
     return f"{sampler.__module__}:{getattr(sampler, '__qualname__', type(sampler).__name__)}"
+
+
+def code_digest(sampler: Sampler) -> str:
+    """Changes when the sampler's file is edited, or in a notebook, its function."""
+    file = getattr(inspect.getmodule(sampler), "__file__", None)
+    code = marshal.dumps(getattr(sampler, "__code__", None), 0)
+    return hashlib.sha256(code + (Path(file).read_bytes() if file and Path(file).is_file() else b"")).hexdigest()[:6]
 
 
 def find_sampler(settings: Settings) -> Sampler:

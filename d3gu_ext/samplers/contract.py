@@ -61,7 +61,7 @@ class Selection:
     indices: Tensor  # [budget] int64, different rows of the pool
     scores: Tensor  # [N], what the method thinks each row of the pool is worth; higher is better
     centroids: Tensor | None = None  # [budget, D] if the method clusters; `indices[i]` stands for centroid i
-    prototypes: Tensor | None = None  # other rows, so sure that training may take their predicted class
+    prototypes: Tensor | None = None  # other rows, so sure that their predicted classes may guide resampling
 
 
 Sampler = Callable[[Pool, int], Selection]

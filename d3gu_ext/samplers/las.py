@@ -44,6 +44,7 @@ def las(pool: Pool, budget: int) -> Selection:
 
 def _unit_rows(features: Tensor) -> Tensor:
     """A row of zeros gets a direction of its own, so that its cosine with any other is 0."""
-    unit = F.normalize(features.to(working_dtype(features)), eps=1e-30)
+    rows = features.to(working_dtype(features))
+    unit = F.normalize(F.normalize(rows, p=torch.inf, eps=torch.finfo(rows.dtype).tiny))  # so that no square overflows
     zero = ~unit.any(1, keepdim=True)
     return torch.cat([unit, zero], 1) if zero.any() else unit

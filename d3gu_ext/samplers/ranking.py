@@ -10,8 +10,8 @@ from d3gu_ext.samplers.outputs import map_logits
 
 
 def random(pool: Pool, budget: int) -> Selection:
-    """Uniform, without replacement."""
-    return highest(pool.shuffled_rows() / len(pool.features), budget)
+    """Uniform, without replacement. All rows score the same."""
+    return Selection(pool.shuffled_rows()[:budget], torch.ones(len(pool.features), device=pool.features.device))
 
 
 def entropy(pool: Pool, budget: int) -> Selection:

@@ -25,7 +25,9 @@ class Benchmark:
     settings: dict[str, object] = field(default_factory=dict)
 
 
-OFFICE_31 = Benchmark("Office-31", 31, {"amazon": (200, 100), "dslr": (672, 336), "webcam": (432, 216)})
+OFFICE_31 = Benchmark(
+    "Office-31", 31, {"amazon": (200, 100), "dslr": (672, 336), "webcam": (432, 216)}, {"neighbours": 5}
+)
 OFFICE_HOME = Benchmark(
     "OfficeHome",
     65,
