@@ -54,9 +54,17 @@ def agreement(pool: TimingPool, method: str, ours: Sequence[Selection], theirs: 
     if method == "badge":
         lengths = textbook.residuals(pool).norm(dim=1) * pool.features.norm(dim=1)
         return f"picks' mean length × {ratio(lambda rows: float(lengths[rows].mean()), [r.indices for r in ours]):.3f}"
+    if method == "lamda":  # one near tie that rounds the other way changes all later picks, but not their quality
+        return f"MMD² × {ratio(lambda rows: squared_mmd(pool.features, ours[0].scores, rows), [ours[0].indices]):.3f}"
     if method == "las":
         return f"scores' correlation {torch.corrcoef(torch.stack([ours[0].scores, theirs[0]]))[0, 1]:.4f}"
     return "" if method == "random" else f"{torch.isin(ours[0].indices, theirs[0]).float().mean():.1%} the same picks"
+
+
+def squared_mmd(features: Tensor, density: Tensor, rows: Tensor) -> float:
+    picked, density = features[rows].double(), density.double()
+    kernel = (-torch.cdist(picked, picked).square() / features.shape[1]).exp()
+    return float(kernel.mean() - 2 * density[rows].mean() + density.mean())
 
 
 def peak_memory(work: Callable[[], object]) -> str:
