@@ -99,8 +99,7 @@ def _data_hash(dataset: Dataset, hashes: Sequence[bytes]) -> str:
 
 def _plan(settings: Settings, dataset: Dataset, device: torch.device) -> str:
     benchmark = recognise(dataset) if settings.recipe == "paper" else None
-    return (
-        f"Recipe {settings.recipe}{f' for {benchmark.name}' if benchmark else ''}, {settings.backbone} on {device}: "
-        f"{count(settings.pretrain_steps, 'step')}, then {count(settings.stages, 'stage')} of "
-        f"{count(settings.budget, 'pick')} and {count(settings.stage_steps, 'step')}"
-    )
+    recipe = f"{settings.recipe} for {benchmark.name}" if benchmark else settings.recipe
+    each_stage = f"{count(settings.budget, 'pick')} and {count(settings.stage_steps, 'step')}"
+    then = f", then {count(settings.stages, 'stage')} of {each_stage}" if settings.stages else ""
+    return f"Recipe {recipe}, {settings.backbone} on {device}: {count(settings.pretrain_steps, 'step')}{then}"
