@@ -9,8 +9,7 @@ struct Gains {
   const float* candidate_norms;
   const float* limits;   // a judge's present squared distance, less its squared norm
   const float* weights;  // zero in the overhang
-  float* gain_by_split;  // [splits, candidates]
-  int candidates;
+  SplitSums out;
 
   struct Row {
     float norm, gain;
@@ -29,17 +28,14 @@ struct Gains {
       row.gain += judges.weights.values[i] * fmaxf(fmaf(2, strip[i], judges.limits.values[i]) - row.norm, 0);
   }
 
-  __device__ __forceinline__ void close(Row& row, Place at, int split) const {
-    const float gain = sum_over<kQuad>(row.gain);
-    if (at.live && lane_in_quad() == 0) gain_by_split[int64_t(split) * candidates + at.row] = gain;
-  }
+  __device__ __forceinline__ void close(Row& row, Place at, int split) const { out.store(row.gain, at, split); }
 };
 
 }  // namespace
 
 void gains(Queue queue, Product product, const float* candidate_norms, const float* limits, const float* weights,
            float* gain_by_split) {
-  multiply(queue, product, Gains{candidate_norms, limits, weights, gain_by_split, product.rows});
+  multiply(queue, product, Gains{candidate_norms, limits, weights, {gain_by_split, product.rows}});
 }
 
 }  // namespace d3gu

@@ -7,8 +7,7 @@ namespace {
 struct KernelSums {
   const float *row_norms, *other_norms;  // the latter infinite in the overhang
   const float* sharpness;                // the kernel is exp(-sharpness * squared distance)
-  float* sum_by_split;                   // [splits, rows]
-  int rows;
+  SplitSums out;
 
   struct Row {
     float norm, rate, sum;
@@ -26,17 +25,14 @@ struct KernelSums {
     row.sum += sum;
   }
 
-  __device__ __forceinline__ void close(Row& row, Place at, int split) const {
-    const float sum = sum_over<kQuad>(row.sum);
-    if (at.live && lane_in_quad() == 0) sum_by_split[int64_t(split) * rows + at.row] = sum;
-  }
+  __device__ __forceinline__ void close(Row& row, Place at, int split) const { out.store(row.sum, at, split); }
 };
 
 }  // namespace
 
 void kernel_sums(Queue queue, Product product, const float* row_norms, const float* other_norms, const float* sharpness,
                  float* sum_by_split) {
-  multiply(queue, product, KernelSums{row_norms, other_norms, sharpness, sum_by_split, product.rows});
+  multiply(queue, product, KernelSums{row_norms, other_norms, sharpness, {sum_by_split, product.rows}});
 }
 
 }  // namespace d3gu

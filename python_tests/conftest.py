@@ -40,6 +40,11 @@ def fixed_seed():
     torch.manual_seed(0)
 
 
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "run"
+
+
 @pytest.fixture(scope="session")
 def emulated_module(pytestconfig):
     if not emulator.compiler():

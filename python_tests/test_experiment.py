@@ -33,11 +33,6 @@ def data(tmp_path):
     return write_domains(tmp_path / "data")
 
 
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "run"
-
-
 def run(data, out, **settings):
     return d3.experiment(data, out=out, **QUICK | settings)
 

@@ -24,11 +24,6 @@ def data(tmp_path):
     return write_job_data(tmp_path / "data")
 
 
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "run"
-
-
 def weights(run, stage):
     return safetensors.torch.load_file(run.folder / f"checkpoints/stage-{stage}.safetensors")
 

@@ -44,6 +44,17 @@ struct PerColumn {
   }
 };
 
+// Where an epilogue that adds up its columns leaves each row's sum, for Python to add the splits in a fixed order.
+struct SplitSums {
+  float* sums;  // [splits, rows]
+  int rows;
+
+  __device__ __forceinline__ void store(float of_lane, Place at, int split) const {
+    const float sum = sum_over<kQuad>(of_lane);
+    if (at.live && lane_in_quad() == 0) sums[int64_t(split) * rows + at.row] = sum;
+  }
+};
+
 __host__ __device__ inline int split_count(const Product& product) { return ceil_div(product.cols, product.span); }
 
 __host__ __device__ inline int task_count(const Product& product) {

@@ -5,13 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
+from d3gu_ext.cli import options
 from d3gu_ext.cli.messages import plain_errors
 from d3gu_ext.cli.options import Device, given, option
 from d3gu_ext.data.errors import InputError
 
 
 def compare(
-    data: Annotated[Path, typer.Argument(help="A folder per domain with a folder per class, or list files.")],
+    data: options.LabelledData,
     out: Annotated[Path, option("DIR", "Where the runs and tables go. What it holds is not run again.")],
     sources: Annotated[str | None, option("A,B", "The domains to take as the source.", "each in turn")] = None,
     samplers: Annotated[str | None, option("A,B", "The samplers to compare, or `all`.", "gu-kmeans")] = None,
@@ -24,12 +25,12 @@ def compare(
         ),
     ] = None,
     pairs: Annotated[bool, typer.Option("--pairs", help="Adapt to each target alone, not to all together.")] = False,
-    recipe: Annotated[str | None, option("NAME", "frozen, finetune or paper.", "frozen")] = None,
-    backbone: Annotated[str | None, option("NAME", "A timm model, or a weights file.", "the recipe's")] = None,
+    recipe: options.Recipe = None,
+    backbone: options.Backbone = None,
     budget: Annotated[int | None, option("N", "Images to label in each stage.", "a benchmark's own, or 30")] = None,
-    stages: Annotated[int | None, option("N", "Rounds of picking and training after the pretraining.", "4")] = None,
+    stages: options.Stages = None,
     device: Device = None,
-    config: Annotated[Path | None, option("FILE", "YAML with any of the settings; options override it.")] = None,
+    config: options.Config = None,
 ) -> None:
     """Run a grid of experiments, and print their accuracies as one table, beside the published ones."""
     with plain_errors():

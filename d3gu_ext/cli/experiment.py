@@ -14,7 +14,7 @@ from d3gu_ext.cli.status import show_status
 
 
 def experiment(
-    data: Annotated[Path, typer.Argument(help="A folder per domain with a folder per class, or list files.")],
+    data: options.LabelledData,
     out: Annotated[Path, option("DIR", "The run folder. Give it again to go on with an interrupted run.")],
     source: options.Source = None,
     targets: options.Targets = None,
@@ -23,7 +23,7 @@ def experiment(
     sampler: options.Sampler = None,
     loss: options.Loss = None,
     budget: options.Budget = None,
-    stages: Annotated[int | None, option("N", "Rounds of picking and training after the pretraining.", "4")] = None,
+    stages: options.Stages = None,
     seed: Seed = None,
     device: Device = None,
     skip_broken: options.SkipBroken = None,

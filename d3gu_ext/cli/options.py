@@ -17,11 +17,13 @@ Backbone = Annotated[str | None, option("NAME", "A timm model, or a weights file
 Sampler = Annotated[str | None, option("NAME", "Such as random or clue, or module:function.", "gu-kmeans")]
 Loss = Annotated[str | None, option("NAME", "decomposed, all-way, binary or none.", "decomposed")]
 Budget = Annotated[int | None, option("N", "Images to label in each round.", "30")]
+Stages = Annotated[int | None, option("N", "Rounds of picking and training after the pretraining.", "4")]
 Seed = Annotated[int | None, option("N", "Decides every random choice.", "0")]
 Device = Annotated[str | None, option("NAME", "cpu, cuda, cuda:1 or mps.", "the best there is")]
 SkipBroken = Annotated[bool | None, typer.Option("--skip-broken", help="Leave out unreadable images.")]
 Config = Annotated[Path | None, option("FILE", "YAML with any of the settings; options override it.")]
 
+LabelledData = Annotated[Path, typer.Argument(help="A folder per domain with a folder per class, or list files.")]
 RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The run folder.")]
 MovedBackbone = Annotated[str | None, option("FILE", "Where the backbone's weights file is, if it has moved.")]
 

@@ -66,12 +66,13 @@ class RowCache:
         self, paths: Sequence[Path], hashes: Sequence[bytes], progress: Progress, activity: str
     ) -> tuple[np.ndarray, np.ndarray]:
         """All cached rows, memory-mapped, and the position among them of each image. Computes those it lacks."""
-        if self.positions().keys() >= set(hashes):
+        positions = self.positions()
+        if positions.keys() >= set(hashes):
             progress.say(f"{activity}: nothing to do, all images are in the cache.")
         else:
             with self._lock(progress):
                 self._add(dict(zip(hashes, paths, strict=True)), progress, activity)
-        positions = self.positions()
+            positions = self.positions()
         rows = np.memmap(self._rows_file, self._dtype, "r", shape=(self._complete_rows(), *self._shape))
         return rows, np.array([positions[image] for image in hashes])
 

@@ -84,17 +84,22 @@ def find_dataset(
     root: Path, source: str, targets: Sequence[str] | None = None, ignore: Callable[[Path], bool] = lambda _: False
 ) -> Dataset:
     """The images under `root`: those of its list files if it has any, else those of its folders, but for `ignore`."""
-    found = find_domains(root, ignore)
+    require_folder(root, "data")
     if lists := find_lists(root):
-        reading = read_lists(root, lists, choose_domains(found, source, targets, f"the list files in {root}"))
+        reading = read_lists(root, lists, choose_domains(list(lists), source, targets, f"the list files in {root}"))
     else:
-        reading = read_folders(root, choose_domains(found, source, targets, f"the folders in {root}"))
+        folders = _domain_folders(root, ignore)
+        reading = read_folders(root, choose_domains(folders, source, targets, f"the folders in {root}"))
     return Dataset(root, list(reading.domains), reading.classes, _samples(reading), reading.notes)
 
 
 def find_domains(root: Path, ignore: Callable[[Path], bool]) -> list[str]:
     require_folder(root, "data")
-    return list(find_lists(root)) or [folder.name for folder in subfolders(root) if not ignore(folder)]
+    return list(find_lists(root)) or _domain_folders(root, ignore)
+
+
+def _domain_folders(root: Path, ignore: Callable[[Path], bool]) -> list[str]:
+    return [folder.name for folder in subfolders(root) if not ignore(folder)]
 
 
 def require_folder(path: Path, role: str) -> None:

@@ -52,7 +52,8 @@ class Ledger(BaseModel):
         receipt, batch = Receipt(), []
         for sha256, given in _by_picture(answers).items():
             old = self.labels[sha256].label if sha256 in self.labels else None
-            news = [answer for answer in given if _is_news(answer, _words(given), said_before, past[sha256], old)]
+            said_now = _words(given)
+            news = [answer for answer in given if _is_news(answer, said_now, said_before, past[sha256], old)]
             batch += news
             opinions = [answer for answer in given if answer.round in {each.round for each in news}]
             labels = {answer.label for answer in opinions} - {SKIP}
@@ -61,7 +62,7 @@ class Ledger(BaseModel):
                 each.voice in said_before or each.by == CALLER for each in news
             )
             if labels or (news and may_skip):
-                self._settle(opinions, _verdict(labels), receipt)
+                self._settle(opinions, old, _verdict(labels), receipt)
                 continue
             receipt.known += 1
             latest = max(answer.round for answer in given)
@@ -71,9 +72,8 @@ class Ledger(BaseModel):
             self.history.append(batch)
         return receipt
 
-    def _settle(self, opinions: Sequence[Answer], label: str, receipt: Receipt) -> None:
+    def _settle(self, opinions: Sequence[Answer], old: str | None, label: str, receipt: Receipt) -> None:
         path, sha256 = opinions[0].path, opinions[0].sha256
-        old = self.labels[sha256].label if sha256 in self.labels else None
         if label != old:
             self.labels[sha256] = Label(path=path, sha256=sha256, label=label)
             self.revision += 1

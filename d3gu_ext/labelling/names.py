@@ -62,6 +62,7 @@ class Pictures:
         self._root, self._list_targets = root, list_targets
         self._seen: dict[str, set[str]] = defaultdict(set)  # hashes by path
         self._labels: dict[str, set[str]] = defaultdict(set)  # by hash
+        self._now: dict[str, bytes | None] = {}  # by path; each answer looks at its file more than once
         for question in asked:
             self._seen[question.path].add(question.sha256)
         for answer in answered:
@@ -90,7 +91,9 @@ class Pictures:
 
     def _present(self, path: str) -> str | None:
         """The SHA-256 of what is there now."""
-        image = content_hash(self._root / path)
+        if path not in self._now:
+            self._now[path] = content_hash(self._root / path)
+        image = self._now[path]
         return image.hex() if image else None
 
     def _path(self, written: str) -> str:

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from d3gu_ext.ops.numerics import working_dtype
+
 
 class CosineClassifier(nn.Module):
     """Logits that are the cosines between a row and each class's vector, over `temperature`."""
@@ -22,5 +24,5 @@ def margin_loss(logits: Tensor, labels: Tensor) -> Tensor:
 
     s is the logits over their length. As in the official code, and unlike its paper, every hinge weighs the same.
     """
-    unit = F.normalize(logits.to(torch.promote_types(logits.dtype, torch.float32)))
+    unit = F.normalize(logits.to(working_dtype(logits)))
     return F.cross_entropy(logits, labels) + F.multi_margin_loss(unit, labels) - unit.gather(1, labels[:, None]).mean()

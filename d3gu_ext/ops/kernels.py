@@ -29,6 +29,10 @@ class Product(NamedTuple):
     b: Tensor
     span: int
 
+    @classmethod
+    def unsplit(cls, a: Tensor, b: Tensor) -> "Product":
+        return cls(a, b, round_up(len(b), WIDEST))
+
     @property
     def splits(self) -> int:
         return ceil_div(len(self.b), self.span)

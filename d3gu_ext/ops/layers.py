@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from d3gu_ext.ops.heads import Layer
-from d3gu_ext.ops.kernels import STRIP, TILE_ROWS, WIDEST, Kernels, Product, Values, per_column, round_up
+from d3gu_ext.ops.kernels import STRIP, TILE_ROWS, Kernels, Product, Values, per_column, round_up
 
 ALWAYS_PRECISE = 2**16  # rows; below this, plain fp16 would save too little time to matter
 _FULL_SCALE = 16384
@@ -42,7 +42,7 @@ class Matrix(NamedTuple):
         return cls(interleaved.to(torch.float16, memory_format=torch.contiguous_format).flatten(0, 3), norm)
 
     def times(self, rows: Rows) -> Product:
-        return Product(rows.operand, self.operand, round_up(len(self.operand), WIDEST))
+        return Product.unsplit(rows.operand, self.operand)
 
 
 class Chain:

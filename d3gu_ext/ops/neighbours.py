@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from d3gu_ext.ops.distances import distances
-from d3gu_ext.ops.kernels import WIDEST, Product, per_column, round_up
+from d3gu_ext.ops.kernels import Product, per_column
 from d3gu_ext.ops.numerics import full_precision
 from d3gu_ext.ops.points import Points
 
@@ -27,7 +27,7 @@ def neighbours(points: Points, count: int) -> tuple[Tensor, Tensor]:
 def _candidates(points: Points) -> Tensor:
     if kernels := points.frame.kernels:
         index = kernels.empty(len(points), _CANDIDATES, dtype=torch.int64)
-        product = Product(points.operand, points.operand, round_up(len(points), WIDEST))
+        product = Product.unsplit(points.operand, points.operand)
         kernels.launch("neighbours", product, per_column(points.norms, torch.inf), index)
         return index
 

@@ -40,7 +40,7 @@ class _Job(NamedTuple):
     variant: int
     task: Task
     dataset: Dataset
-    settings: Settings
+    settings: Settings  # with the recipe's values
     module: nn.Module | None
     sampler: Sampler
 
@@ -80,24 +80,23 @@ def compare(
     tasks = dict(_tasks(Path(data).expanduser(), sources, parse({"source": ""}, points[0]).targets, pairs))
     jobs = []
     for (task, dataset), seed, (variant, point) in itertools.product(tasks.items(), seeds, enumerate(points)):
-        given = _checked(parse(_domains(dataset), {"seed": seed}, point), dataset)
-        jobs.append(_Job(variant, task, dataset, given, module, samplers[variant] or find_sampler(given)))
+        filled = _checked(parse(_domains(dataset), {"seed": seed}, point), dataset)
+        jobs.append(_Job(variant, task, dataset, filled, module, samplers[variant] or find_sampler(filled)))
     if len({job.settings.seed for job in jobs}) < len(seeds):
         raise InputError(f"the seeds must all differ, got {some([*map(str, seeds)])}")
 
     variants: dict[int, Variant] = {}
-    pretrainings: dict[Path, RunFolder] = {}
+    opened: set[Path] = set()
     for number, job in enumerate(jobs, start=1):
         name = {setting: str(points[job.variant][setting]) for setting in axes} or {"sampler": job.settings.sampler}
         named = ", ".join(map(" ".join, name.items()))
-        results = _run(job, out, pretrainings, progress)
+        results = _run(job, out, opened, progress)
         progress.say(
             f"Run {number} of {len(jobs)}, {job.task.name}, seed {job.settings.seed}, {named}: "
             f"{results.stages[-1].accuracy:.1f}% with {count(results.stages[-1].labels, 'label')}"
         )
-        filled = with_recipe(job.settings, job.dataset)
-        as_published = all(getattr(filled, setting) == value for setting, value in _of_method(job.dataset).items())
-        variant = variants.setdefault(job.variant, Variant(name, filled.sampler, filled.loss, as_published))
+        as_published = all(getattr(job.settings, key) == value for key, value in _of_method(job.dataset).items())
+        variant = variants.setdefault(job.variant, Variant(name, job.settings.sampler, job.settings.loss, as_published))
         variant.runs.setdefault(job.task, []).append(results)
 
     comparison = Comparison(list(variants.values()))
@@ -160,25 +159,24 @@ def _of_method(dataset: Dataset) -> dict[str, object]:
 def _checked(given: Settings, dataset: Dataset) -> Settings:
     """A benchmark gets the published settings of the method under any recipe, so that the figures line up."""
     open_ones = {name: value for name, value in _of_method(dataset).items() if name not in given.model_fields_set}
-    given = given.model_copy(update=open_ones)
-    settings = with_recipe(given, dataset)
+    settings = with_recipe(given.model_copy(update=open_ones), dataset)
     find_device(settings.device)
     check_picking(settings, dataset)
-    return given
+    return settings
 
 
-def _run(job: _Job, out: Path, pretrainings: dict[Path, RunFolder], progress: Progress) -> Results:
+def _run(job: _Job, out: Path, opened: set[Path], progress: Progress) -> Results:
     """The pretraining is opened once in each call, which makes sure that the images and weights are still the same."""
     early = Settings(**job.settings.model_dump(exclude_unset=True, exclude=_AFTER_PRETRAINING), stages=0)
-    early, settings = with_recipe(early, job.dataset), with_recipe(job.settings, job.dataset)
-    place = out / _PRETRAINING / _folder_name(early, job.task.name, early.loss)
-    if place not in pretrainings:
-        pretrainings[place] = RunFolder(place)
-        run_experiment(pretrainings[place], job.dataset, early, progress, module=job.module)
+    early, settings = with_recipe(early, job.dataset), job.settings
+    pretraining = RunFolder(out / _PRETRAINING / _folder_name(early, job.task.name, early.loss))
+    if pretraining.path not in opened:
+        opened.add(pretraining.path)
+        run_experiment(pretraining, job.dataset, early, progress, module=job.module)
 
     sampler = settings.sampler if settings.sampler in SAMPLERS else f"{settings.sampler}-{code_digest(job.sampler)}"
     folder = RunFolder(out / "runs" / _folder_name(settings, job.task.name, sampler, settings.loss))
-    stored, pretrained = folder.check_settings(settings), pretrainings[place].check_settings(early)
+    stored, pretrained = folder.check_settings(settings), pretraining.check_settings(early)
     same_input = (
         stored and pretrained and stored.model_dump(exclude={"settings"}) == pretrained.model_dump(exclude={"settings"})
     )
@@ -191,7 +189,7 @@ def _run(job: _Job, out: Path, pretrainings: dict[Path, RunFolder], progress: Pr
             progress.bars_only(),
             module=job.module,
             sampler=job.sampler,
-            pretrained=pretrainings[place],
+            pretrained=pretraining,
         )
     return Results(stages=results.stages[: settings.stages + 1])
 

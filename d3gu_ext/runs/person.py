@@ -144,9 +144,11 @@ class Person:
 
     def _remember(self, audited: Iterable[str] = ()) -> None:
         """Beside the labels, since people clear out old rounds and take images from the source."""
-        self._ledger.audited = sorted({*self._ledger.audited, *audited})
-        self._ledger.in_source = sorted({*self._ledger.in_source, *self._in_source})
-        self._folder.save_ledger(self._ledger)
+        ledger = self._ledger
+        known = sorted({*ledger.audited, *audited}), sorted({*ledger.in_source, *self._in_source})
+        if known != (ledger.audited, ledger.in_source):
+            ledger.audited, ledger.in_source = known
+            self._folder.save_ledger(ledger)
 
     def _oldest_domains_first(self) -> list[int]:
         """The targets' rows, so that a new folder of copies does not take an old one's pictures."""

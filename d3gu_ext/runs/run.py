@@ -107,7 +107,6 @@ class Run:
     @property
     def picks(self) -> list[Question]:
         """The images of the open round that have no answer yet."""
-        self._job(self._folder.manifest())
         answered = {label.sha256 for label in self.labels if label.label != DISPUTED}
         return [question for question in self._folder.questions(self.round) if question.sha256 not in answered]
 

@@ -33,8 +33,9 @@ def badge(pool: Pool, budget: int) -> Selection:
         bound.scatter_reduce_(0, rows, distance, "amin")
 
         hopeful = (distance > to_beat).nonzero()[:, 0]
-        accepted = hopeful[_in_turn(proposals[hopeful].distances(proposals[hopeful]) <= to_beat[hopeful, None])]
-        picks = picks.joined(proposals[accepted[: budget - len(picks)]])
+        rivals = proposals[hopeful]
+        accepted = rivals[_in_turn(rivals.distances(rivals) <= to_beat[hopeful, None])]
+        picks = picks.joined(accepted[: budget - len(picks)])
         if len(picks) < budget and len(accepted) < count / 64:  # the bounds are too loose, as among near copies
             everything = torch.arange(len(bound), device=bound.device)
             parts = (everything[some] for some in chunks(len(bound), picks.width, bound.device))
