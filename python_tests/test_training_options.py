@@ -12,7 +12,7 @@ from image_folders import QUICK, write_domains
 import d3gu_ext as d3
 from d3gu_ext.data.errors import InputError
 from d3gu_ext.samplers import highest
-from d3gu_ext.training.batches import TrainingSet, batches
+from d3gu_ext.training.batches import TrainingSet, batches, source_part
 from d3gu_ext.training.settings import Settings
 
 
@@ -25,8 +25,8 @@ def run(tmp_path):
 def test_the_source_is_resampled_to_the_targets_estimated_classes():
     labels = dict(enumerate([0] * 8 + [1, 2])) | {10: 1, 11: 1}
     data = TrainingSet([np.arange(10), np.arange(10, 20)], labels, guesses=[(2, 0.9), (2, 0.6)])
-    drawn = itertools.islice(batches(data, Settings(source="s", resample_source=True), seed=0), 2000)
-    shares = np.bincount(np.concatenate([batch.source_labels for batch in drawn])) / 20_000
+    drawn = itertools.islice(batches({"s": source_part(data, Settings(source="s", resample_source=True))}, 0), 2000)
+    shares = np.bincount(np.concatenate([data.row_labels[batch["s"]] for batch in drawn])) / 20_000
     assert shares == pytest.approx(np.array([1, 1 + 2, 1 + 1.5]) / 6.5, abs=0.01)
 
 

@@ -9,7 +9,7 @@ import torch
 from scipy.special import softmax
 from torch import nn
 
-from d3gu_ext.training.batches import TrainingSet, batches
+from d3gu_ext.training.batches import TrainingSet, batches, labelled_part, source_part, unlabelled_part
 from d3gu_ext.training.devices import seeded
 from d3gu_ext.training.inputs import Features
 from d3gu_ext.training.learner import Learner
@@ -104,15 +104,15 @@ def test_batches_drop_short_ends_except_of_labelled_images_and_take_small_domain
     source, large, small = np.arange(9), np.arange(9, 29), np.arange(29, 32)
     labels = {row: row % 3 for row in [*range(9), 10, 11, 12]}
     settings = Settings(source="s", source_batch=8, target_batch=8, labelled_batch=2)
-    steps = list(itertools.islice(batches(TrainingSet([source, large, small], labels), settings, seed=0), 40))
-    for step, batch in enumerate(steps):
-        assert batch.domains.tolist() == [0] * 8 + [1] * 8 + [2] * 3
-        assert len(batch.target_labels) == (2, 1)[step % 2]
-        assert sorted(batch.rows[16:19]) == [29, 30, 31]
-        assert [*batch.source_labels, *batch.target_labels] == [row % 3 for row in [*batch.rows[:8], *batch.rows[19:]]]
-    assert Counter(row for batch in steps for row in batch.rows[19:]) == {10: 20, 11: 20, 12: 20}
-    assert len({*steps[0].rows[8:16], *steps[1].rows[8:16]}) == 16
-    assert {row for batch in steps for row in batch.rows[:16]} == set(range(29))
+    data = TrainingSet([source, large, small], labels)
+    parts = {part.__name__: part(data, settings) for part in (source_part, unlabelled_part, labelled_part)}
+    steps = [np.concatenate([*batch.values()]) for batch in itertools.islice(batches(parts, seed=0), 40)]
+    for step, rows in enumerate(steps):
+        assert data.row_domains[rows].tolist() == [0] * 8 + [1] * 8 + [2] * 3 + [1] * (2, 1)[step % 2]
+        assert sorted(rows[16:19]) == [29, 30, 31]
+    assert Counter(row for rows in steps for row in rows[19:]) == {10: 20, 11: 20, 12: 20}
+    assert len({*steps[0][8:16], *steps[1][8:16]}) == 16
+    assert {row for rows in steps for row in rows[:16]} == set(range(29))
 
 
 def test_frozen_features_are_centred_and_get_a_mean_length_of_16():

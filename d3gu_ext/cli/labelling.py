@@ -34,6 +34,8 @@ def start(
     backbone: options.Backbone = None,
     sampler: options.Sampler = None,
     loss: options.Loss = None,
+    objective: options.Objective = None,
+    propagation: options.Propagation = None,
     seed: options.Seed = None,
     device: options.Device = None,
     skip_broken: options.SkipBroken = None,
@@ -42,6 +44,7 @@ def start(
     """Train on your images, and write the first ones for you to label."""
     arguments = given(source=source, targets=targets, labels=labels, add_classes=add_class, validation=validation)
     arguments |= given(audit=audit, budget=budget, recipe=recipe, backbone=backbone, sampler=sampler, loss=loss)
+    arguments |= given(objective=objective, propagation=propagation)
     arguments |= given(seed=seed, device=device, skip_broken=skip_broken, config=config)
     with plain_errors():
         show_status(d3.Run.start(data, out=out, **arguments))

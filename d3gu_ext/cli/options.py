@@ -16,6 +16,8 @@ Recipe = Annotated[str | None, option("NAME", "frozen, finetune or paper.", "fro
 Backbone = Annotated[str | None, option("NAME", "A timm model, or a weights file.", "the recipe's")]
 Sampler = Annotated[str | None, option("NAME", "Such as random or clue, or module:function.", "gu-kmeans")]
 Loss = Annotated[str | None, option("NAME", "decomposed, all-way, binary or none.", "decomposed")]
+Objective = Annotated[str | None, option("NAME", "What the stages train on: d3gu, diana, mme or shot.", "d3gu")]
+Propagation = Annotated[bool | None, typer.Option(help="Spread labels to similar images.", show_default="the recipe's")]
 Budget = Annotated[int | None, option("N", "Images to label in each round.", "30")]
 Stages = Annotated[int | None, option("N", "Rounds of picking and training after the pretraining.", "4")]
 Seed = Annotated[int | None, option("N", "Decides every random choice.", "0")]

@@ -32,7 +32,9 @@ _PRETRAINING = "pretraining"
 _TABLES = {"table.txt": Comparison.as_text, "table.csv": Comparison.as_csv, "table.tex": Comparison.as_latex}
 _AFTER_PRETRAINING = {
     *("sampler", "budget", "stages", "beta", "n_init", "subsample", "temperature", "neighbours", "pseudo_prototypes"),
-    *("resample_source", "labelled_batch", "stage_steps", "stage_lr"),
+    *("resample_source", "labelled_batch", "stage_steps", "stage_lr", "tau", "top_k", "strong_views"),
+    *("source_weight", "consistency_weight", "entropy_weight", "consistency_sets", "entropy_sets"),
+    *("mme_weight", "shot_weight"),
 }
 
 
@@ -167,7 +169,8 @@ def _checked(given: Settings, dataset: Dataset) -> Settings:
 
 def _run(job: _Job, out: Path, opened: set[Path], progress: Progress) -> Results:
     """The pretraining is opened once in each call, which makes sure that the images and weights are still the same."""
-    early = Settings(**job.settings.model_dump(exclude_unset=True, exclude=_AFTER_PRETRAINING), stages=0)
+    late = _AFTER_PRETRAINING | (set() if job.settings.objective == "mme" else {"objective"})  # MME has its own head
+    early = Settings(**job.settings.model_dump(exclude_unset=True, exclude=late), stages=0)
     early, settings = with_recipe(early, job.dataset), job.settings
     pretraining = RunFolder(out / _PRETRAINING / _folder_name(early, job.task.name, early.loss))
     if pretraining.path not in opened:

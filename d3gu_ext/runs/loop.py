@@ -210,6 +210,5 @@ class StageLoop:
     def _features_of(self, rows: np.ndarray) -> Tensor:
         """One pass over the targets serves both a stage's score and the next stage's picks."""
         if self._features is None:
-            batch_size = 2 * self._settings.source_batch  # needs less memory than a training step
-            self._features = self._learner.features(self._target_rows, batch_size, self._progress)
+            self._features = self._learner.features(self._target_rows)
         return self._features[torch.from_numpy(self._target_rows.searchsorted(rows)).to(self._features.device)]

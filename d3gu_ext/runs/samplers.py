@@ -28,8 +28,8 @@ def find_sampler(settings: Settings) -> Sampler:
     name = settings.sampler
     if name == "aada" and settings.loss == "none":
         raise InputError("the sampler aada needs a discriminator, which a run with loss none does not have")
-    if name == "sdm" and settings.cosine_head:
-        raise InputError("the sampler sdm needs a linear classifier, which a run with cosine_head does not have")
+    if name == "sdm" and (settings.cosine_head or settings.objective == "mme"):
+        raise InputError("the sampler sdm needs a linear classifier; cosine_head and the objective mme have none")
     if settings.pseudo_prototypes and name != "lamda":
         raise InputError(f"pseudo_prototypes come from the sampler lamda, but the sampler is {name}")
     if name in SAMPLERS:

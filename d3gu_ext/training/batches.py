@@ -1,13 +1,14 @@
 """Which images each step trains on."""
 
 import hashlib
-import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
+from d3gu_ext.data.dataset import SOURCE, UNKNOWN
 from d3gu_ext.training.settings import Settings
 
 
@@ -18,6 +19,31 @@ class TrainingSet:
     domains: list[np.ndarray]  # the rows of the source, then of each target
     labels: Mapping[int, int]  # by row
     guesses: Sequence[tuple[int, float]] = ()  # the class and confidence of each pseudo-labelled prototype
+    sets: Mapping[str, np.ndarray] = field(default_factory=dict)  # rows that the sampler set apart, by name
+
+    @property
+    def source(self) -> np.ndarray:
+        """Empty in a source-free run."""
+        return self.domains[SOURCE]
+
+    @property
+    def targets(self) -> list[np.ndarray]:
+        return self.domains[SOURCE + 1 :]
+
+    @cached_property
+    def row_domains(self) -> np.ndarray:
+        """The domain of every row up to the last that training may see, or UNKNOWN."""
+        domains = np.full(max(rows.max(initial=0) for rows in self.domains) + 1, UNKNOWN)
+        for domain, rows in enumerate(self.domains):
+            domains[rows] = domain
+        return domains
+
+    @cached_property
+    def row_labels(self) -> np.ndarray:
+        """Likewise its class."""
+        labels = np.full_like(self.row_domains, UNKNOWN)
+        labels[list(self.labels)] = list(self.labels.values())
+        return labels
 
     def digest(self, hashes: Sequence[bytes]) -> bytes:
         """Changes with any image, label or domain. `hashes` are the images' own, by row."""
@@ -26,7 +52,7 @@ class TrainingSet:
 
     def source_chances(self) -> np.ndarray:
         """LAMDA's chance for each source row, under which classes come up as often as they seem to in the targets."""
-        source = self.domains[0].tolist()
+        source = self.source.tolist()
         classes = [self.labels[row] for row in source]
         in_source = Counter(classes)
         seen: Counter[int] = Counter(self.labels.values()) - in_source
@@ -38,53 +64,49 @@ class TrainingSet:
 
 
 @dataclass(frozen=True)
-class Batch:
-    """`rows` holds source images, then images of the targets with no label, then labelled ones of the targets."""
+class Part:
+    """Each batch takes `size` rows from each of `groups`, or all of a smaller one. Each is shuffled on its own."""
 
-    rows: np.ndarray
-    domains: np.ndarray  # of the first two parts
-    source_labels: np.ndarray  # of the first part
-    target_labels: np.ndarray  # of the last part
+    groups: Sequence[np.ndarray]
+    size: int
+    strong: bool = False  # whether its rows come in strong views as well
+    drop_last: bool = True  # whether a pass over a group leaves out its short last batch
+    chances: np.ndarray | None = None  # to draw the rows of its only group with replacement
 
 
-def batches(data: TrainingSet, settings: Settings, seed: int) -> Iterator[Batch]:
-    """The batches of one stage, without end. Each part of each domain is shuffled and restarted on its own."""
-    source, *targets = data.domains
-    labelled = [rows[np.isin(rows, list(data.labels))] for rows in targets]
-    seeds = iter(np.random.SeedSequence(seed).spawn(1 + 2 * len(targets)))
-    if settings.resample_source and any(map(len, labelled)):
-        by_domain = [_resampled(source, settings.source_batch, next(seeds), data.source_chances())]
-    else:
-        by_domain = [_shuffled(source, settings.source_batch, next(seeds), drop_last=True)]
-    if settings.loss != "none":  # only the domain loss has a use for images without a label
-        by_domain += [_shuffled(rows, settings.target_batch, next(seeds), drop_last=True) for rows in targets]
-    picked = [_shuffled(rows, settings.labelled_batch, next(seeds), drop_last=False) for rows in labelled if len(rows)]
+def source_part(data: TrainingSet, settings: Settings) -> Part:
+    resample = settings.resample_source and len(data.labels) > len(data.source) > 0
+    return Part([data.source], settings.source_batch, chances=data.source_chances() if resample else None)
 
-    def labels_of(*parts: np.ndarray) -> np.ndarray:
-        return np.array([data.labels[row] for row in itertools.chain(*parts)], dtype=np.int64)
 
+def unlabelled_part(data: TrainingSet, settings: Settings) -> Part:
+    """As in the paper, it draws on the whole of each target, labelled images included."""
+    return Part(data.targets, settings.target_batch)
+
+
+def labelled_part(data: TrainingSet, settings: Settings) -> Part:
+    groups = [rows[data.row_labels[rows] != UNKNOWN] for rows in data.targets]
+    return Part(groups, settings.labelled_batch, drop_last=False)
+
+
+def batches(parts: Mapping[str, Part], seed: int) -> Iterator[dict[str, np.ndarray]]:
+    """Without end, the rows of each part that has any."""
+    seeds = np.random.SeedSequence(seed)
+    streams = {
+        name: [_stream(rows, part, np.random.default_rng(*seeds.spawn(1))) for rows in part.groups if len(rows)]
+        for name, part in parts.items()
+    }
     while True:
-        parts, picked_parts = [next(part) for part in by_domain], [next(part) for part in picked]
-        yield Batch(
-            rows=np.concatenate([*parts, *picked_parts]),
-            domains=np.repeat(np.arange(len(parts)), [len(part) for part in parts]),
-            source_labels=labels_of(parts[0]),
-            target_labels=labels_of(*picked_parts),
-        )
+        yield {name: np.concatenate([next(group) for group in groups]) for name, groups in streams.items() if groups}
 
 
-def _shuffled(rows: np.ndarray, size: int, seed: np.random.SeedSequence, drop_last: bool) -> Iterator[np.ndarray]:
-    """Endless passes over `rows`. If they are fewer than `size`, every batch holds them all."""
-    if not len(rows):
-        yield from itertools.repeat(rows)
-    random, size = np.random.default_rng(seed), min(size, len(rows))
-    end = len(rows) - len(rows) % size if drop_last else len(rows)
+def _stream(rows: np.ndarray, part: Part, random: np.random.Generator) -> Iterator[np.ndarray]:
+    size = min(part.size, len(rows))
+    if part.chances is not None:
+        cumulative = part.chances.cumsum()[:-1]
+        while True:
+            yield rows[cumulative.searchsorted(random.random(size), side="right")]
+    end = len(rows) - len(rows) % size if part.drop_last else len(rows)
     while True:
         order = random.permutation(rows)
         yield from (order[start : start + size] for start in range(0, end, size))
-
-
-def _resampled(rows: np.ndarray, size: int, seed: np.random.SeedSequence, chances: np.ndarray) -> Iterator[np.ndarray]:
-    random, cumulative = np.random.default_rng(seed), chances.cumsum()[:-1]
-    while True:
-        yield rows[cumulative.searchsorted(random.random(min(size, len(rows))), side="right")]

@@ -16,7 +16,8 @@ from d3gu_ext.training.devices import mixed_precision
 class Inputs(Protocol):
     """The model's input, on its device, for rows [B] of a data set."""
 
-    def for_training(self, rows: np.ndarray) -> Tensor: ...
+    def for_training(self, rows: np.ndarray, strong: np.ndarray) -> Tensor:
+        """Plain views of `rows`, and then strong views of the rows `strong`."""
 
     def for_testing(self, rows: np.ndarray) -> Tensor: ...
 
@@ -30,7 +31,8 @@ class Features:
     def for_testing(self, rows: np.ndarray) -> Tensor:
         return self._features[torch.from_numpy(rows).to(self._features.device)]
 
-    for_training = for_testing
+    def for_training(self, rows: np.ndarray, strong: np.ndarray) -> Tensor:
+        return self.for_testing(np.concatenate([rows, strong]))
 
 
 class Images:
@@ -42,8 +44,8 @@ class Images:
         self._pixels, self._positions, self._device = pixels, positions, device
         self._views, self._min_area, self._flip = views, min_area, flip
 
-    def for_training(self, rows: np.ndarray) -> Tensor:
-        return self._views.random(self._read(rows), self._min_area, self._flip)
+    def for_training(self, rows: np.ndarray, strong: np.ndarray) -> Tensor:
+        return self._views.random(self._read(np.concatenate([rows, strong])), self._min_area, self._flip)
 
     def for_testing(self, rows: np.ndarray) -> Tensor:
         return self._views.centre(self._read(rows))

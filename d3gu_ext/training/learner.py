@@ -1,7 +1,7 @@
 """A model together with its inputs. Here alone does it matter whether the backbone is frozen."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -22,18 +22,28 @@ class Learner:
     model: Model
     inputs: Inputs
     device: torch.device
-    bf16: bool
+    bf16: bool = False
+    batch_size: int = 128  # of a pass that does not train
+    progress: Progress = field(default_factory=lambda: Progress(quiet=True))
+
+    def features(self, rows: np.ndarray) -> Tensor:
+        """The features [len(rows), bottleneck] in eval mode, under the test transform."""
+        return self._pass(self.model, rows, self.model.width)
+
+    def backbone_features(self, rows: np.ndarray) -> Tensor:
+        """Likewise the backbone's own [len(rows), dim]. A frozen one's are not standardised."""
+        network = nn.Identity() if isinstance(self.model.backbone, Standardise) else self.model.backbone
+        return self._pass(network, rows, self.model.dim)
 
     @torch.no_grad()
-    def features(self, rows: np.ndarray, batch_size: int, progress: Progress) -> Tensor:
-        """The features [len(rows), bottleneck] in eval mode, under the test transform."""
+    def _pass(self, network: nn.Module, rows: np.ndarray, width: int) -> Tensor:
         self.model.eval()
-        features = torch.empty(len(rows), self.model.bottleneck.out_features, device=self.device)
-        with progress.bar("Predicting", len(rows)) as advance:
-            for start in range(0, len(rows), batch_size):
-                inputs = self.inputs.for_testing(rows[start : start + batch_size])
+        features = torch.empty(len(rows), width, device=self.device)
+        with self.progress.bar("Predicting", len(rows)) as advance:
+            for start in range(0, len(rows), self.batch_size):
+                inputs = self.inputs.for_testing(rows[start : start + self.batch_size])
                 with mixed_precision(self.bf16, self.device):
-                    features[start : start + batch_size] = self.model(inputs)
+                    features[start : start + self.batch_size] = network(inputs)
                 advance(len(inputs))
         require_finite([features], "the features")
         return features
@@ -67,7 +77,8 @@ class LearnerFactory:
             inputs = Images(rows, positions, backbone.views, settings.min_crop_area, settings.flip, device)
         with seeded(derive_seed(settings.seed, "heads")):
             model = Model(trunk, backbone.dim, len(dataset.classes), len(dataset.targets), settings)
-        return Learner(model.to(device), inputs, device, bf16=self._bf16 and not self._frozen)
+        batch_size = 2 * settings.source_batch  # needs less memory than a training step
+        return Learner(model.to(device), inputs, device, self._bf16 and not self._frozen, batch_size, progress)
 
 
 def require_finite(tensors: Iterable[Tensor], what: str) -> None:

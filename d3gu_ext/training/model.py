@@ -16,17 +16,18 @@ class Model(nn.Module):
 
     def __init__(self, backbone: nn.Module, dim: int, classes: int, targets: int, settings: Settings) -> None:
         super().__init__()
+        self.dim, self.width = dim, settings.bottleneck or dim  # of the backbone's features, and of z
         self.backbone = backbone
-        self.bottleneck = xavier_linear(dim, settings.bottleneck)
+        self.bottleneck = xavier_linear(dim, self.width) if settings.bottleneck else nn.Identity()
         self.activation: nn.Module = nn.Identity()
-        self.classifier: nn.Module = xavier_linear(settings.bottleneck, classes)
+        self.classifier: nn.Module = xavier_linear(self.width, classes)
         if settings.cosine_head:  # LAMDA's
-            self.activation = nn.Sequential(nn.BatchNorm1d(settings.bottleneck), nn.ReLU())
-            self.classifier = CosineClassifier(settings.bottleneck, classes)
+            self.activation = nn.Sequential(nn.BatchNorm1d(self.width), nn.ReLU())
+            self.classifier = CosineClassifier(self.width, classes)
+        elif settings.objective == "mme":
+            self.classifier = CosineClassifier(self.width, classes, temperature=0.05)
         self.discriminator = (
-            None
-            if settings.loss == "none"
-            else Discriminator(settings.bottleneck, targets, settings.loss, settings.hidden)
+            None if settings.loss == "none" else Discriminator(self.width, targets, settings.loss, settings.hidden)
         )
 
     def forward(self, inputs: Tensor) -> Tensor:

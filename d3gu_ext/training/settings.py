@@ -1,6 +1,7 @@
 """Everything that decides what a run does. This module loads no torch."""
 
 import difflib
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -16,14 +17,20 @@ from pydantic import (
     PositiveInt,
     ValidationError,
     field_validator,
+    model_validator,
 )
 
 from d3gu_ext.data.errors import InputError
 from d3gu_ext.data.text import read_text
 
+Category = Literal["cc", "uc", "ui", "ci"]  # DiaNA's: confident or uncertain, and consistent or inconsistent
+
 
 class Settings(BaseModel):
-    """The defaults are those of the `frozen` recipe on small data; `with_recipe` replaces the ones not given."""
+    """`with_recipe` replaces the defaults of settings that were not given.
+
+    A run folder that lacks a setting is older than it, and gets the default here. So these never change.
+    """
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, str_strip_whitespace=True
@@ -44,16 +51,29 @@ class Settings(BaseModel):
     temperature: PositiveFloat = 1.0
     neighbours: Annotated[int, Field(ge=1, le=15)] = 10
     pseudo_prototypes: bool = False
+    tau: Annotated[float, Field(ge=0, le=1)] = 0.95
+    top_k: PositiveInt | None = None
 
     backbone: str = "vit_small_patch14_dinov2.lvd142m"
     image_size: Annotated[int, Field(ge=8)] = 224
-    bottleneck: PositiveInt = 256
+    bottleneck: NonNegativeInt = 256
     hidden: PositiveInt = 512
     loss: Literal["decomposed", "all-way", "binary", "none"] = "decomposed"
     alpha: NonNegativeFloat = 1.0
+    objective: Literal["d3gu", "diana", "mme", "shot"] = "d3gu"
+    propagation: bool = False
     cosine_head: bool = False
     margin_loss: bool = False
     resample_source: bool = False
+
+    source_weight: NonNegativeFloat = 0.1
+    consistency_weight: NonNegativeFloat = 0.5
+    entropy_weight: NonNegativeFloat = 0.1
+    consistency_sets: list[Category] = ["cc"]
+    entropy_sets: list[Category] = ["uc"]
+    strong_views: PositiveInt = 2
+    mme_weight: NonNegativeFloat = 0.1
+    shot_weight: NonNegativeFloat = 1.0
 
     source_batch: PositiveInt = 64
     target_batch: PositiveInt = 32
@@ -62,6 +82,8 @@ class Settings(BaseModel):
     pretrain_lr: PositiveFloat = 0.01
     stage_steps: PositiveInt = 120
     stage_lr: PositiveFloat = 0.005
+    optimiser: Literal["sgd", "adam", "adadelta"] = "sgd"
+    weight_decay: NonNegativeFloat = 0.0005
     backbone_lr_scale: NonNegativeFloat = 0.1
     min_crop_area: Annotated[float, Field(gt=0, le=1)] = 0.08
     flip: bool = True
@@ -69,6 +91,19 @@ class Settings(BaseModel):
     device: str = "auto"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     checkpoint_minutes: NonNegativeFloat = 3.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_domain_loss(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """The other objectives have none, unless one is given."""
+        return given if given.get("objective", "d3gu") == "d3gu" else {"loss": "none"} | given
+
+    @field_validator("consistency_sets", "entropy_sets", mode="before")
+    @classmethod
+    def _split_sets(cls, sets: object) -> object:
+        """`cc+ci` serves where a comma would separate the values to compare."""
+        names = re.findall(r"[^\s,+]+", sets.lower()) if isinstance(sets, str) else sets or []
+        return [name for name in names if name != "none"] if isinstance(names, list) else names
 
     @field_validator("targets", mode="before")
     @classmethod
