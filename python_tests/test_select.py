@@ -10,7 +10,7 @@ from torch import nn
 import d3gu_ext as d3
 from d3gu_ext.clustering.picks import distinct_nearest_rows
 from d3gu_ext.ops import dispatch
-from d3gu_ext.samplers import SAMPLERS
+from d3gu_ext.samplers import SAMPLERS, Labelled
 
 
 def heads(dim, device="cpu"):
@@ -73,7 +73,9 @@ def test_odd_pools_give_distinct_rows(method, kind):
     if kind == "saturated":
         model["classifier"].bias.data[0] = 1e4
     budget = min(7, len(features))
-    selection = d3.select(features, budget, method=method, labelled=features[:2], **model)
+    selection = d3.select(
+        features, budget, method=method, labelled=Labelled(features[:2], torch.arange(4)[: len(features[:2])]), **model
+    )
     assert len(selection.indices) == len(selection.indices.unique()) == budget
     assert selection.scores.shape == (len(features),) and not selection.scores.isnan().any()
 

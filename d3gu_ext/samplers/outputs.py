@@ -14,7 +14,17 @@ from d3gu_ext.samplers.modules import checked_module, plain_layers
 
 def map_logits(name: str, module: nn.Module | None, features: Tensor, use: Callable[[Tensor], Tensor]) -> Tensor:
     """`use` of the logits of each chunk of rows, joined."""
-    return torch.cat([use(chunk) for chunk in _logits(name, checked_module(name, module, features), features)])
+    return torch.cat([use(chunk) for _, chunk in logit_chunks(name, module, features)])
+
+
+def logit_chunks(name: str, module: nn.Module | None, features: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """One run of rows after another, with its logits."""
+    if not len(features):
+        return
+    start = 0
+    for chunk in _logits(name, checked_module(name, module, features), features):
+        yield slice(start, start + len(chunk)), chunk
+        start += len(chunk)
 
 
 def _logits(name: str, module: nn.Module, features: Tensor) -> Iterator[Tensor]:
