@@ -76,7 +76,7 @@ def test_a_run_learns_colours_and_records_each_round(data, out, recipe, device):
 def test_accuracy_is_the_plain_mean_over_targets_with_and_without_the_picks(tmp_path):
     dataset = find_dataset(write_domains(tmp_path, s=2, t=4, u=2), "s")
     predictions = np.array([sample.label for sample in dataset.samples])
-    predictions[[2, 3, 4]] = 9  # t, rows 2 to 5, has one right; u has both
+    predictions[2:5] = (predictions[2:5] + 1) % 3  # t, rows 2 to 5, has one right; u has both
     result = score(dataset, predictions, labelled=[2, 5, 6], picks=[2, 5])
     assert (result.labels, result.accuracy, result.accuracy_unpicked) == (3, 62.5, 50)
     assert result.domains["t"].model_dump() == {"accuracy": 25, "accuracy_unpicked": 0, "picked": 2}

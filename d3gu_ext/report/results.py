@@ -6,6 +6,8 @@ from typing import Self
 
 from pydantic import BaseModel
 
+from d3gu_ext.report.analyses import Confusion, DomainDistances
+
 _Z = NormalDist().inv_cdf(0.975)
 
 
@@ -21,6 +23,8 @@ class StageResult(BaseModel):
     accuracy_unpicked: float | None  # the same on the images that are not labelled
     picks: list[str]  # the images labelled for this stage
     domains: dict[str, DomainResult]
+    domain_distances: DomainDistances | None = None
+    confusions: list[Confusion] | None = None  # the most frequent, on all targets' test images
 
 
 class Results(BaseModel):
@@ -65,6 +69,8 @@ class JobStage(Standing):
     digest: str  # of all that went into the stage, by which the next one knows that there is news
     labels_digest: str  # of the labels that it was trained on
     revision: int  # of the labels
+    domain_distances: DomainDistances | None = None
+    confusions: list[Confusion] | None = None  # the most frequent, on the validation and audit images
 
 
 class JobResults(BaseModel):

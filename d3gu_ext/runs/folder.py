@@ -16,6 +16,7 @@ from d3gu_ext.data.layout import subfolders, visible
 from d3gu_ext.data.text import read_text
 from d3gu_ext.labelling.ledger import Ledger
 from d3gu_ext.labelling.records import Label, Question
+from d3gu_ext.report.analyses import Overview
 from d3gu_ext.report.results import JobResults, Results
 from d3gu_ext.runs.files import remove_partial_files, write_atomically
 from d3gu_ext.training.settings import Settings
@@ -216,6 +217,13 @@ class RunFolder:
     def prototypes(self, number: int) -> list[Prototype]:
         saved = self._read_if_there(f"round-{number}/prototypes.json", Prototypes)
         return saved.prototypes if saved else []
+
+    def save_overview(self, number: int, overview: Overview) -> None:
+        if self.overview(number) != overview:  # a round that is picked again after a kill has it already
+            write_atomically(self.round_file(number, "overview.json"), json.dumps(overview.model_dump()).encode())
+
+    def overview(self, number: int) -> Overview | None:
+        return self._read_if_there(f"round-{number}/overview.json", Overview)
 
     def _checkpoint(self, stage: int) -> Path:
         return self.path / "checkpoints" / f"stage-{stage}.safetensors"

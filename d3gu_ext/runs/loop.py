@@ -15,6 +15,7 @@ from d3gu_ext.data.progress import Progress
 from d3gu_ext.labelling.records import Guess, Purpose, Question
 from d3gu_ext.labelling.sheet import picks_csv
 from d3gu_ext.report.results import JobResults, Results
+from d3gu_ext.runs.analysis import domain_distances, overview
 from d3gu_ext.runs.folder import Prototype, RunFolder
 from d3gu_ext.runs.preparation import Prepared
 from d3gu_ext.samplers import Sampler, SamplerError, select
@@ -102,10 +103,12 @@ class StageLoop:
     @torch.no_grad()
     def _ask(self, number: int) -> None:
         if not (questions := self._folder.questions(number)):
-            purposes: dict[int, Purpose] = dict.fromkeys(self._pick(number), "pick")
+            pool, picks = self._labeller.pool(number), self._pick(number)
+            purposes: dict[int, Purpose] = dict.fromkeys(picks, "pick")
             if not (questions := self._questions(purposes | self._labeller.standing_questions(), number)):
                 self._progress.say(f"No target image is left to ask for after stage {number - 1}.")
                 return
+            self._folder.save_overview(number, overview(self._dataset, pool, picks, self._features_of, self._logits))
             self._folder.save_questions(number, questions)
         self._folder.offer(number, "picks.csv", picks_csv(questions))
         self._labeller.ask(number, questions)
@@ -173,6 +176,8 @@ class StageLoop:
             previous = self._predictions() if stage else None
             self._train(TrainingSet([source, *labeller.target_rows()], labels, guesses), stage)
             summary = labeller.score(self._predictions(), previous)
+            distances = domain_distances(dataset, self._learner.features, self._features_of)
+            labeller.results.stages[-1].domain_distances = distances
             self._folder.finish_stage(self._learner.weights(), labeller.results)
         except DivergenceError as error:
             raise DivergenceError(

@@ -8,6 +8,7 @@ import numpy as np
 from d3gu_ext.data.dataset import Dataset
 from d3gu_ext.data.errors import InputError, count
 from d3gu_ext.labelling.records import Label, Purpose, Question
+from d3gu_ext.report.analyses import most_confused
 from d3gu_ext.report.results import DomainResult, StageResult
 from d3gu_ext.runs.folder import RunFolder
 
@@ -76,10 +77,12 @@ def score(dataset: Dataset, predictions: np.ndarray, labelled: Collection[int], 
             picked=sum(dataset.samples[row].domain == target for row in picks),
         )
     known = [domain.accuracy_unpicked for domain in domains.values() if domain.accuracy_unpicked is not None]
+    tests = np.flatnonzero([sample.test for sample in dataset.samples])
     return StageResult(
         labels=len(labelled),
         accuracy=fmean(domain.accuracy for domain in domains.values()),
         accuracy_unpicked=fmean(known) if known else None,
         picks=[dataset.samples[row].name for row in picks],
         domains=domains,
+        confusions=most_confused(truth[tests], predictions[tests], dataset.classes),
     )

@@ -12,8 +12,9 @@ from d3gu_ext.data.errors import count, some
 from d3gu_ext.labelling import label_studio
 from d3gu_ext.labelling.page import label_page
 from d3gu_ext.labelling.records import DISPUTED, NO_CLASS, UNUSABLE, Purpose, Question
-from d3gu_ext.labelling.rendering import preview
+from d3gu_ext.report.analyses import most_confused
 from d3gu_ext.report.results import Accuracy, JobStage, Standing
+from d3gu_ext.report.thumbnails import preview
 from d3gu_ext.runs.folder import FORMS, RunFolder
 from d3gu_ext.training.settings import Settings
 
@@ -130,6 +131,8 @@ class Person:
                 audit_size=len(self._in(domain, self._audit)),
             )
 
+        known = self._validation | audit
+        confusions = most_confused(np.array([*known.values()], int), predictions[[*known]], self._dataset.classes)
         self.results.stages.append(
             JobStage(
                 **dict(standing(None)),
@@ -138,6 +141,7 @@ class Person:
                 digest=self._digest,
                 labels_digest=labels_digest,
                 revision=self._ledger.revision,
+                confusions=confusions if known else None,
             )
         )
         return f"trained with {count(len(labels), 'target label')}"
