@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,10 +51,15 @@ class Dataset:
         return range(SOURCE + 1, len(self.domains))
 
     def train_rows(self, domain: int) -> np.ndarray:
-        return np.flatnonzero([sample.domain == domain and sample.train for sample in self.samples])
+        return np.flatnonzero((self._columns["domain"] == domain) & self._columns["train"])
 
     def test_rows(self, domain: int) -> np.ndarray:
-        return np.flatnonzero([sample.domain == domain and sample.test for sample in self.samples])
+        return np.flatnonzero((self._columns["domain"] == domain) & self._columns["test"])
+
+    @cached_property
+    def _columns(self) -> dict[str, np.ndarray]:
+        kinds = {"domain": int, "train": bool, "test": bool}
+        return {name: np.fromiter(map(attrgetter(name), self.samples), kind) for name, kind in kinds.items()}
 
     def pool_rows(self) -> np.ndarray:
         """The images that can be picked: the training images of all targets."""

@@ -152,9 +152,9 @@ def _domains(dataset: Dataset) -> dict[str, Any]:
 
 
 def _of_method(dataset: Dataset) -> dict[str, object]:
-    """The paper's budget and samplers' settings for this data."""
+    """The paper's budget, samplers' settings and training for this data. It has no propagation."""
     published = benchmark.settings if (benchmark := recognise(dataset)) else {}
-    names = "budget", "alpha", "beta", "temperature", "neighbours"
+    names = "budget", "alpha", "beta", "temperature", "neighbours", "objective", "propagation"
     return {name: published.get(name, Settings.model_fields[name].default) for name in names}
 
 

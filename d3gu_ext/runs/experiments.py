@@ -59,7 +59,7 @@ def run_experiment(
     pretrained: RunFolder | None = None,
 ) -> Results:
     """`module` and `sampler` stand in for those named in the settings. `pretrained` lends its stage 0."""
-    settings, device = with_recipe(given, dataset), find_device(given.device)
+    settings, device = with_recipe(folder.as_begun(given), dataset), find_device(given.device)
     sampler = sampler or find_sampler(settings)
     check_picking(settings, dataset)
     folder.check_settings(settings)

@@ -100,6 +100,15 @@ class RunFolder:
     def save_manifest(self, manifest: Manifest) -> None:
         self._write("run.json", manifest)
 
+    def as_begun(self, given: Settings) -> Settings:
+        """A run goes on with propagation or without as it began, whatever its recipe now says.
+
+        Whatever else the recipes have changed since the first release hangs on this setting.
+        """
+        if "propagation" in given.model_fields_set or not is_run_folder(self.path):
+            return given
+        return given.model_copy(update={"propagation": self.manifest().settings.propagation})
+
     def check_settings(self, settings: Settings) -> Manifest | None:
         """Refuses a folder that holds anything but an experiment with these settings. Returns that run's manifest."""
         if not is_run_folder(self.path):

@@ -35,7 +35,7 @@ def start(
 ) -> None:
     """Writes nothing until all input is checked. Called again with the same arguments, it goes on."""
     module, sampler = take_code(options)
-    given = _anchored(parse_settings(options, config))
+    given = folder.as_begun(_anchored(parse_settings(options, config)))
     folders = folders_of(job, given)
     stored = folder.manifest() if is_run_folder(folder.path) else None
     classes = ClassNames(stored.classes if stored else folders.classes(), new_classes).names
