@@ -1,0 +1,60 @@
+"""Gathers what a run folder or a comparison's folder holds into the page of its report. This module loads no torch."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from d3gu_ext.data.decode import content_hash
+from d3gu_ext.data.errors import InputError
+from d3gu_ext.labelling.records import NO_CLASS, Label, Question
+from d3gu_ext.report.analyses import Overview
+from d3gu_ext.report.comparison_page import comparison_page
+from d3gu_ext.report.experiment_page import experiment_page
+from d3gu_ext.report.job_page import job_page
+from d3gu_ext.report.page import Page, Pick
+from d3gu_ext.report.sections import Round
+from d3gu_ext.report.thumbnails import some_of, thumbnails
+from d3gu_ext.runs.folder import RunFolder, is_run_folder
+from d3gu_ext.runs.stored_comparison import read_comparison
+
+
+def gather(path: Path, data: Path | None) -> Page:
+    if not is_run_folder(path):
+        if (path / "pretraining").is_dir() or (path / "table.csv").is_file():
+            return comparison_page(*read_comparison(path))
+        if is_run_folder(path / "run"):  # the demo's
+            return gather(path / "run", data)
+        raise InputError(f"{path} is neither a run folder nor a comparison's; give the one that was --out")
+    folder = RunFolder(path)
+    manifest = folder.manifest()
+    if manifest.job is None:
+        results = folder.results()
+        rounds = _rounds(folder, len(results.stages), lambda number: folder.labels(number) or [], data)
+        return experiment_page(manifest.settings, results, rounds)
+    job_results, ledger = folder.job_results(), folder.ledger()
+    rounds = _rounds(folder, len(job_results.stages), lambda _: ledger.labels.values(), data or Path(manifest.job.data))
+    return job_page(manifest.settings, job_results, rounds, ledger.revision)
+
+
+def _rounds(
+    folder: RunFolder, last: int, labels_of: Callable[[int], Iterable[Label]], data: Path | None
+) -> list[Round]:
+    rounds = []
+    for number in range(1, last + 1):
+        if picked := [question for question in folder.questions(number) if question.purpose == "pick"]:
+            overview = folder.overview(number) or Overview(thumbnails=_thumbnails(picked, data) if data else {})
+            labels = {label.sha256: label.label for label in labels_of(number)}
+            picks = [_pick(each, labels.get(each.sha256), overview.thumbnails.get(each.path)) for each in picked]
+            rounds.append(Round(number, picks, overview.map))
+    return rounds
+
+
+def _pick(question: Question, label: str | None, thumbnail: str | None) -> Pick:
+    suggestion = question.guesses[0].label
+    wrong = None if label is None or label in NO_CLASS else label != suggestion
+    return Pick(question.path, question.domain, suggestion, label, wrong, thumbnail)
+
+
+def _thumbnails(picked: list[Question], data: Path) -> dict[str, str]:
+    """Only of files that are still the pictures that were picked."""
+    same = [each.path for each in some_of(picked) if (content_hash(data / each.path) or b"").hex() == each.sha256]
+    return thumbnails(data, same)

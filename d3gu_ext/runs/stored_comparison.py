@@ -1,0 +1,98 @@
+"""The grid of a comparison, worked out from the runs in its folder, whichever commands made them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from d3gu_ext.data.layout import subfolders
+from d3gu_ext.report.comparison import Comparison, Task, Variant
+from d3gu_ext.report.page import as_typed
+from d3gu_ext.report.results import Results
+from d3gu_ext.runs.folder import FREE_SETTINGS, RunFolder, is_run_folder
+from d3gu_ext.training.settings import Settings
+
+
+class StoredComparison(NamedTuple):
+    comparison: Comparison
+    shared: dict[str, str]  # the settings in which all runs agree
+    unfinished: int
+
+
+class _Run(NamedTuple):
+    settings: Settings
+    values: Mapping[str, str]  # of the settings that a grid can vary
+    results: Results
+
+    @property
+    def domains(self) -> tuple[str, ...]:
+        return self.settings.source, *(self.settings.targets or [])
+
+
+def read_comparison(path: Path) -> StoredComparison:
+    folders = subfolders(path / "runs") if (path / "runs").is_dir() else []
+    started = [_read(RunFolder(folder)) for folder in folders if is_run_folder(folder)]
+    runs = [run for run in started if _is_finished(run)]
+    if not runs:
+        return StoredComparison(Comparison([]), {}, len(started))
+    axes, tasks = _axes(runs), _tasks(runs)
+    by_name: dict[tuple[str, ...], list[_Run]] = defaultdict(list)
+    for run in runs:
+        by_name[tuple(run.values[axis] for axis in axes)].append(run)
+
+    variants = []
+    for name, own in sorted(by_name.items(), key=lambda item: [*map(_in_order, item[0])]):
+        results = {(run.domains, run.settings.seed): run.results for run in own}
+        seeds = sorted({seed for _, seed in results})
+        grid = {task: [results.get((domains, seed), Results()) for seed in seeds] for domains, task in tasks.items()}
+        sampler, loss = own[0].settings.sampler, own[0].settings.loss
+        variants.append(Variant(dict(zip(axes, name, strict=True)), sampler, loss, False, grid))
+    shared = {name: value for name, value in runs[0].values.items() if all(run.values[name] == value for run in runs)}
+    shared["seeds"] = as_typed(sorted({run.settings.seed for run in runs}))
+    return StoredComparison(Comparison(variants), shared, len(started) - len(runs))
+
+
+def _read(folder: RunFolder) -> _Run:
+    settings = folder.manifest().settings
+    values = {
+        name: as_typed(value) for name, value in settings if name not in {"source", "targets", "seed"} | FREE_SETTINGS
+    }
+    # A user's sampler is run again when its code changes, and only the folder's name tells the versions apart.
+    if ":" in settings.sampler and (version := re.search(r"-([0-9a-f]{6})-[a-z-]+-seed\d+-\w+$", folder.path.name)):
+        values["sampler"] += f" ({version[1]})"
+    return _Run(settings, values, folder.results())
+
+
+def _is_finished(run: _Run) -> bool:
+    stages = run.results.stages
+    return len(stages) > run.settings.stages or bool(stages and stages[-1].accuracy_unpicked is None)
+
+
+def _axes(runs: Sequence[_Run]) -> list[str]:
+    """The settings that vary. A schedule follows the data and the others, so it counts only if it varies alone."""
+    varying = [name for name in runs[0].values if len({run.values[name] for run in runs}) > 1]
+    axes = [name for name in varying if not name.endswith("_steps")]
+    for schedule in [name for name in varying if name not in axes]:
+        points = {(run.domains, *(run.values[axis] for axis in axes), run.values[schedule]) for run in runs}
+        if len({point[:-1] for point in points}) < len(points):
+            axes.append(schedule)
+    return axes or ["sampler"]
+
+
+def _tasks(runs: Sequence[_Run]) -> dict[tuple[str, ...], Task]:
+    """Named by their source alone, unless that would be ambiguous."""
+    all_domains = sorted({run.domains for run in runs})
+    plain = len({source for source, *_ in all_domains}) == len(all_domains)
+    return {
+        (source, *targets): Task(source if plain else f"{source}→{'+'.join(targets)}", None, source)
+        for source, *targets in all_domains
+    }
+
+
+def _in_order(value: str) -> tuple[float, str]:
+    """Numbers by size, and words after them."""
+    try:
+        return float(value), ""
+    except ValueError:
+        return float("inf"), value
