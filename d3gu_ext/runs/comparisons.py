@@ -34,7 +34,7 @@ _AFTER_PRETRAINING = {
     *("sampler", "budget", "stages", "beta", "n_init", "subsample", "temperature", "neighbours", "pseudo_prototypes"),
     *("resample_source", "labelled_batch", "stage_steps", "stage_lr", "tau", "top_k", "strong_views"),
     *("source_weight", "consistency_weight", "entropy_weight", "consistency_sets", "entropy_sets"),
-    *("mme_weight", "shot_weight"),
+    *("mme_weight", "shot_weight", "labelled_epochs"),
 }
 
 

@@ -81,6 +81,7 @@ class Settings(BaseModel):
     pretrain_steps: PositiveInt = 400
     pretrain_lr: PositiveFloat = 0.01
     stage_steps: PositiveInt = 120
+    labelled_epochs: PositiveInt | None = None
     stage_lr: PositiveFloat = 0.005
     optimiser: Literal["sgd", "adam", "adadelta"] = "sgd"
     weight_decay: NonNegativeFloat = 0.0005

@@ -3,9 +3,17 @@
 from d3gu_ext.training.batches import TrainingSet
 from d3gu_ext.training.objectives.contract import Objective
 from d3gu_ext.training.objectives.d3gu import Alignment, Supervised
+from d3gu_ext.training.objectives.diana import Diana
+from d3gu_ext.training.objectives.mme import MinimaxEntropy
+from d3gu_ext.training.objectives.shot import InformationMaximisation
 from d3gu_ext.training.settings import Settings
 
-OBJECTIVES: dict[str, type[Objective]] = {"d3gu": Supervised}
+OBJECTIVES: dict[str, type[Objective]] = {
+    "d3gu": Supervised,
+    "diana": Diana,
+    "mme": MinimaxEntropy,
+    "shot": InformationMaximisation,
+}
 
 
 def terms_of(data: TrainingSet, settings: Settings, stage: int) -> list[Objective]:
