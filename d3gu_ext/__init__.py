@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from d3gu_ext import nn
     from d3gu_ext.clustering import kmeans, nearest, weighted_means
+    from d3gu_ext.clustering.estimator import KMeans
     from d3gu_ext.runs.comparisons import compare
     from d3gu_ext.runs.experiments import experiment
     from d3gu_ext.runs.run import Run
     from d3gu_ext.samplers import feature_gradients, gradient_utility, select
 
 __all__ = [
+    "KMeans",
     "Run",
     "compare",
     "experiment",
@@ -26,6 +28,7 @@ __all__ = [
 
 # Names load on first use, so that `d3gu-run --help` loads no torch and `select` loads nothing but torch.
 _LAYER_OF = {
+    "KMeans": "clustering.estimator",
     "Run": "runs.run",
     "compare": "runs.comparisons",
     "experiment": "runs.experiments",

@@ -214,6 +214,8 @@ def _model(file: _File) -> dict[str, object]:
 def _training(file: _File) -> dict[str, object]:
     """A file describes either the pretraining or, if it names a sampler, the stages after it."""
     phase = "stage" if file["SAMPLER.TYPE"] else "pretrain"
+    if file["SOLVER.OPTIMIZER"] == "adam":
+        file.notes.append("SOLVER.SCHEDULER is not followed: Adam keeps its rate here.")
     return {
         "seed": file["RANDOM_SEED"],
         f"{phase}_epochs": file["TRAIN.NUM_EPOCH"],
