@@ -23,8 +23,7 @@ def divide(pool: Pool) -> Division:
     classes = next(logit_chunks("classifier", classifier, pool.features[:1]))[1].shape[1]
     check_classes(classes)
     backbone_features = pool.features if pool.backbone_features is None else pool.backbone_features
-    width = backbone_features.shape[1]
-    top_k = pool.top_k or min(64 if width >= 2048 else 32, (width + 1) // 2)
+    top_k = pool.top_k or _usual_top_k(backbone_features.shape[1])
 
     labelled, labels, labelled_backbone = _labelled_rows(pool, classes)
     stand_ins = not len(labels) or (pool.source is None and len(labels.unique()) < classes)
@@ -65,6 +64,11 @@ def divide(pool: Pool) -> Division:
 def categories(confident: Tensor, consistent: Tensor) -> Tensor:
     """Each row's place in `CATEGORIES`."""
     return torch.where(consistent, 1 - confident.long(), 2 + confident.long())
+
+
+def _usual_top_k(width: int) -> int:
+    """The authors' for ResNet-50's 2,048 features and ResNet-34's 512, and ours for DINOv2-small's 384."""
+    return 64 if width >= 2048 else 32 if width >= 512 else min(16, (width + 1) // 2)
 
 
 def _labelled_rows(pool: Pool, classes: int) -> tuple[Tensor, Tensor, Tensor]:
