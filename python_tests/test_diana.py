@@ -92,7 +92,7 @@ def fitted(values, categories, labelled, components):
 @given(st.integers(0, 2**31), st.integers(1, 9))
 def test_ties_among_the_top_entries_go_to_the_lowest_index(seed, k):
     rows = torch.randint(-1, 2, (6, 9), generator=torch.Generator().manual_seed(seed)).float()
-    expected = torch.zeros(6, 9, dtype=torch.bool).scatter(1, rows.argsort(descending=True, stable=True)[:, :k], True)
+    expected = torch.zeros(6, 9).scatter(1, rows.argsort(descending=True, stable=True)[:, :k], 1)
     assert torch.equal(top_entries(rows, k), expected)
 
 
