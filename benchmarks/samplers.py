@@ -75,7 +75,7 @@ def peak_memory(work: Callable[[], object]) -> str:
 
 
 if __name__ == "__main__":
-    arguments = parse_arguments(__doc__, methods=SAMPLERS)
+    arguments = parse_arguments(__doc__, methods=[name for name in SAMPLERS if name != "diana"])  # see diana.py
     print_header("pool", "method", "ours, ms", "rival, ms", "speed-up", "our GPU memory, MiB", "against the rival")
     for name in arguments.pools:
         pool = make_pool(SHAPES[name], device=arguments.device)

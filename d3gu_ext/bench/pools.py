@@ -4,6 +4,7 @@ A stand-in for encoded images, for timing only: classes overlap, each domain ben
 long-tailed spectrum, and the classifier is fitted on the source alone, so it is wrong and unsure on much of the pool.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -39,6 +40,7 @@ class TimingPool:
     classifier: nn.Linear
     discriminator: nn.Sequential  # for the decomposed loss
     shape: Shape
+    draw: Callable[[Tensor], tuple[Tensor, Tensor]]  # more rows and their classes, for domains [N]; 0 is the source
 
 
 def make_pool(shape: Shape, seed: int = 0, device: str = "cpu") -> TimingPool:
@@ -70,7 +72,7 @@ def make_pool(shape: Shape, seed: int = 0, device: str = "cpu") -> TimingPool:
         features, _ = world.draw(torch.randint(1, shape.targets + 1, (shape.rows,)))
     for head in (classifier, discriminator):
         head.eval().requires_grad_(False)
-    return TimingPool(features, classifier, discriminator, shape)
+    return TimingPool(features, classifier, discriminator, shape, world.draw)
 
 
 class _World:
