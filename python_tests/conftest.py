@@ -40,6 +40,13 @@ def fixed_seed():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def blank_plots(monkeypatch):
+    """Every run ends with a report, and drawing takes longer than these runs. test_report.py overrides this."""
+    for name, blank in {"curves": "", "stacked_bars": "", "pool_maps": ("", "")}.items():
+        monkeypatch.setattr(f"d3gu_ext.report.plots.{name}", lambda *_, blank=blank: blank)
+
+
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "run"

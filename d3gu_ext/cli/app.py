@@ -11,6 +11,7 @@ from d3gu_ext.cli.compare import compare
 from d3gu_ext.cli.deployment import export, predict
 from d3gu_ext.cli.experiment import demo, experiment
 from d3gu_ext.cli.labelling import continue_, start, status
+from d3gu_ext.cli.report import report
 
 _WHAT_TO_TRY = """\
 d3gu-run picks the few images worth labelling, and trains one classifier for many domains. Try:
@@ -26,7 +27,7 @@ Add --help to any of them for its options."""
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for command in (demo, start, continue_, status, predict, export, experiment, compare, check):
+for command in (demo, start, continue_, status, report, predict, export, experiment, compare, check):
     app.command(command.__name__.removesuffix("_"))(command)
 
 
