@@ -30,18 +30,24 @@ def clue(pool: Pool, budget: int) -> Selection:
 
 
 def one_per_cluster(pool: Pool, budget: int, scores: Tensor, power: float = 1.0) -> Selection:
-    """A row weighs (score / largest score)^power, or 1 if all scores are zero."""
+    """A row weighs (score / largest score)^power, or 1 if all scores are zero, times any weight of the caller's."""
     features, dtype = pool.features, scores.dtype
     if budget == len(features):
         return Selection(torch.arange(budget, device=features.device), scores, features.to(dtype, copy=True))
 
     subsample = pool.subsample is not None and pool.subsample < len(features)
     considered = pool.shuffled_rows()[: pool.subsample] if subsample else slice(None)
-    largest = scores[considered].max()
-    weights = (scores[considered] / largest).where(largest > 0, 1) ** power
+    weights = _shares_of_largest(scores[considered]) ** power
+    if pool.weights is not None:
+        weights = _shares_of_largest(weights * pool.weights[considered])
     points = prepare(features[considered])
     centroids = best_of_starts(points, weights, budget, pool.generator, pool.n_init).centroids
     picks = distinct_nearest_rows(points, centroids)
     # There are too few centroids only if every row that has weight lies on one.
     picks = pool.topped_up(considered[picks] if isinstance(considered, Tensor) else picks, budget)
     return Selection(picks, scores, torch.cat([centroids, features[picks[len(centroids) :]].to(dtype)]))
+
+
+def _shares_of_largest(values: Tensor) -> Tensor:
+    largest = values.max()
+    return (values / largest).where(largest > 0, 1)
