@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from d3gu_ext.clustering.estimator import KMeans
     from d3gu_ext.runs.comparisons import compare
     from d3gu_ext.runs.experiments import experiment
+    from d3gu_ext.runs.reporting import write_report
     from d3gu_ext.runs.run import Run
     from d3gu_ext.samplers import feature_gradients, gradient_utility, select
 
@@ -24,6 +25,7 @@ __all__ = [
     "nn",
     "select",
     "weighted_means",
+    "write_report",
 ]
 
 # Names load on first use, so that `d3gu-run --help` loads no torch and `select` loads nothing but torch.
@@ -38,6 +40,7 @@ _LAYER_OF = {
     "nearest": "clustering",
     "select": "samplers",
     "weighted_means": "clustering",
+    "write_report": "runs.reporting",
 }
 
 

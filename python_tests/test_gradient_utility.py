@@ -162,14 +162,14 @@ def test_no_rows(form):
 
 
 class Wrapped(nn.Module):
-    """Opaque, so it is scored by autograd."""
+    """An addition is no plain step, so it is scored by autograd."""
 
     def __init__(self, inner, reversal=None):
         super().__init__()
         self.inner, self.reversal = inner, reversal
 
     def forward(self, z):
-        return self.inner(z if self.reversal is None else d3.nn.reverse_gradient(z, self.reversal))
+        return self.inner(z if self.reversal is None else d3.nn.reverse_gradient(z, self.reversal)) + 0
 
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
@@ -261,7 +261,7 @@ def broken(module):
         ({"classifier": Wrapped(nn.Linear(7, 3))}, r"classifier fails on features of shape \[\d+, 6\]"),
         ({"classifier": broken(nn.Linear(6, 3))}, "classifier's parameters must be finite"),
         ({"classifier": nn.Linear(6, 1)}, "at least 2 classes"),
-        ({"classifier": nn.Sequential(nn.Linear(6, 3), nn.Softmax(1))}, "must return logits"),
+        ({"classifier": nn.Sequential(nn.Linear(6, 3), nn.Sigmoid())}, "must return logits"),
         ({"discriminator": Wrapped(mlp(6, 40, 2), 0.0)}, "no gradient passes"),
         ({"alpha": -1.0}, "alpha must be finite and not negative"),
     ],

@@ -1,6 +1,5 @@
 """Logits and feature gradients through any module, by autograd."""
 
-import copy
 from collections.abc import Callable
 from functools import cached_property
 
@@ -9,6 +8,7 @@ from torch import Tensor, nn
 
 from d3gu_ext.ops.numerics import full_precision, make_generator, widest_dtype, working_dtype
 from d3gu_ext.ops.residuals import Scaled
+from d3gu_ext.samplers.tracing import evaluating_copy, trace
 
 ASSUMED_WIDTH = 1024  # of the widest layer of a module that we cannot look into, for the size of a chunk
 _PROBE_ROWS = 32
@@ -19,14 +19,14 @@ class AutogradHead:
 
     def __init__(self, name: str, module: nn.Module, features: Tensor) -> None:
         self._name, self._dtype = name, working_dtype(features)
-        self._module = _evaluating_copy(module, self._dtype)
+        self._module = evaluating_copy(module, self._dtype)
         sample = features[:: max(1, len(features) // _PROBE_ROWS)].to(self._dtype)
         self._sample = sample if len(sample) else sample.new_ones(2, sample.shape[1])
         try:
             self.outputs = self.logits(self._sample).shape[1]
         except torch.OutOfMemoryError:
             raise
-        except RuntimeError as error:
+        except (RuntimeError, TypeError) as error:
             raise ValueError(f"the {name} fails on features of shape {list(self._sample.shape)}: {error}") from error
 
     def logits(self, rows: Tensor) -> Tensor:
@@ -41,7 +41,7 @@ class AutogradHead:
     def _trace(self, module: nn.Module, rows: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         with torch.inference_mode(False), torch.enable_grad():
             rows = rows.clone().requires_grad_()
-            logits = module(rows.clone())  # it may start with an in-place step
+            logits = trace(self._name, module, rows.clone()).logits  # it may start with an in-place step
             self._check(logits, len(rows))
             logits = logits.reshape(len(rows), -1)
         return logits.detach(), lambda direction: torch.autograd.grad(logits, rows, direction)[0]
@@ -58,14 +58,17 @@ class AutogradHead:
         while step.name().startswith(("View", "Squeeze", "Select", "Slice", "Clamp")) and step.next_functions[0][0]:
             step = step.next_functions[0][0]
         if step.name().startswith(("Sigmoid", "LogSigmoid", "Softmax")):
-            raise ValueError(f"the {self._name} must return logits; pass it without its last sigmoid or softmax")
+            raise ValueError(
+                f"the {self._name} must return logits, their softmax, or the sigmoid of its only output; "
+                "pass it without its last steps"
+            )
 
     @cached_property
     def _reversal(self) -> float:
         """The factor by which a gradient reversal inside multiplies gradients, or 1 if there is none."""
         wide = widest_dtype(self._sample.device)
         try:
-            ratio = self._slope_ratio(_evaluating_copy(self._module, wide), self._sample.to(wide))
+            ratio = self._slope_ratio(evaluating_copy(self._module, wide), self._sample.to(wide))
         except RuntimeError:  # it holds tensors or casts that do not follow its parameters' type
             ratio = self._slope_ratio(self._module, self._sample)
         if ratio == 0:
@@ -83,11 +86,3 @@ class AutogradHead:
         measured = ((self._trace(module, rows + step)[0] - self._trace(module, rows - step)[0]) * mix).sum(1) / 2
         ratios = (claimed / measured)[measured != 0]
         return float(ratios.median()) if len(ratios) else 1.0
-
-
-def _evaluating_copy(module: nn.Module, dtype: torch.dtype) -> nn.Module:
-    # The older weight and spectral norms keep a computed weight, which cannot be copied with its graph.
-    attributes = (value for part in module.modules() for value in vars(part).values())
-    computed = {id(value): value.detach() for value in attributes if isinstance(value, Tensor) and not value.is_leaf}
-    with torch.inference_mode(False), torch.no_grad():
-        return copy.deepcopy(module, computed).to(dtype).eval()

@@ -1,44 +1,41 @@
 """Reading the caller's own modules: as plain layers, where that is certain to be right."""
 
-from collections.abc import Iterator
-from typing import TypeGuard, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import TypeGuard, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
 from d3gu_ext.ops.arguments import check_same_device
 from d3gu_ext.ops.heads import Layer
+from d3gu_ext.ops.numerics import full_precision, widest_dtype
+from d3gu_ext.samplers.tracing import Affine, Step, linear_step, trace
 
 Kind = TypeVar("Kind", bound=nn.Module)
 
 
 def checked_module(name: str, module: nn.Module | None, features: Tensor) -> nn.Module:
-    if not isinstance(module, nn.Module):
-        raise TypeError(f"{name} must be a torch.nn.Module that maps features to logits, got {module!r}")
-    while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        module = module.module
-    parameters = [parameter.detach() for parameter in module.parameters()]
-    for parameter in parameters:
-        check_same_device(f"the {name}", parameter, "features", features)
-    if not nn.utils.get_total_norm(parameters, float("inf")).isfinite():
-        raise ValueError(f"the {name}'s parameters must be finite, but some are NaN or infinite")
-    return module
+    return checked_modules(features, **{name: module})[0]
+
+
+def checked_modules(features: Tensor, **modules: nn.Module | None) -> list[nn.Module]:
+    """The modules without their wrappers. Checking them together makes the host wait for the device only once."""
+    bare = {name: _unwrapped(name, module) for name, module in modules.items()}
+    totals = [_total_of_weights(name, module, features) for name, module in bare.items()]
+    for name, finite in zip(bare, torch.stack(totals).isfinite().tolist(), strict=True):
+        if not finite:
+            raise ValueError(f"the {name}'s parameters must be finite, but some are NaN or infinite")
+    return list(bare.values())
 
 
 def plain_layers(name: str, module: nn.Module, dim: int) -> list[Layer] | None:
-    """The module's Linear layers if, in eval mode, it is nothing but those with a ReLU between each two."""
-    steps = list(_steps(module))
-    linears = [step for step in steps[::2] if _is(step, nn.Linear)]
-    relus = [step for step in steps[1::2] if _is(step, nn.ReLU)]
-    if len(steps) != 2 * len(linears) - 1 or len(relus) != len(linears) - 1:
-        return None
-    layers: list[Layer] = []
-    for linear in linears:
-        weight = linear.weight.detach()
+    """Linear layers that, with a ReLU between each two, give the module's logits in eval mode; or None if none do."""
+    steps = list(_declared_steps(module))
+    layers = _folded(_traced_steps(name, module, dim) if "other" in steps else steps)
+    for number, (weight, _) in enumerate(layers or [], start=1):
         if weight.shape[1] != dim:
-            raise ValueError(f"layer {len(layers) + 1} of the {name} takes {weight.shape[1]} features, but gets {dim}")
+            raise ValueError(f"layer {number} of the {name} takes {weight.shape[1]} features, but gets {dim}")
         dim = len(weight)
-        layers.append(Layer(weight, weight.new_zeros(dim) if linear.bias is None else linear.bias.detach()))
     return layers
 
 
@@ -60,12 +57,71 @@ def with_both_sides(outputs: Tensor, dim: int, source_side: str | None) -> Tenso
     return torch.cat(sides if source_side == "high" else sides[::-1], dim)
 
 
-def _steps(module: nn.Module) -> Iterator[nn.Module]:
+def _unwrapped(name: str, module: nn.Module | None) -> nn.Module:
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"{name} must be a torch.nn.Module that maps features to logits, got {module!r}")
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return _unwrapped(name, module.module)
+    return _unwrapped(name, module._modules["_orig_mod"]) if "_orig_mod" in module._modules else module  # compiled
+
+
+def _total_of_weights(name: str, module: nn.Module, features: Tensor) -> Tensor:
+    """It is finite only if they all are."""
+    for parameter in module.parameters():
+        check_same_device(f"the {name}", parameter, "features", features)
+    statistics = [buffer for key, buffer in module.named_buffers() if key.endswith(("running_mean", "running_var"))]
+    weights = [tensor.detach().flatten() for tensor in (*module.parameters(), *statistics)]
+    return torch.cat([features.new_zeros(1), *weights]).mul_(0).sum()
+
+
+def _declared_steps(module: nn.Module) -> Iterator[Step]:
+    """Those of torch's own plain modules, which need not be run to be known."""
     if _is(module, nn.Sequential):
         for child in module:
-            yield from _steps(child)
+            yield from _declared_steps(child)
+    elif _is(module, nn.Linear):
+        yield linear_step(module.weight, module.bias)
     elif not (_is(module, nn.Dropout) or _is(module, nn.Identity)):
-        yield module
+        yield "relu" if _is(module, nn.ReLU) else "other"
+
+
+def _traced_steps(name: str, module: nn.Module, dim: int) -> Sequence[Step]:
+    if (weight := next(module.parameters(), None)) is None:
+        return ["other"]
+    try:
+        with torch.inference_mode(False), torch.enable_grad(), full_precision(weight.device):
+            # A reversal may be a hook on the gradient, which needs rows that have one.
+            rows = torch.zeros(3, dim, dtype=weight.dtype, device=weight.device, requires_grad=True).clone()
+            return trace(name, module, rows).steps or ["other"]
+    except (RuntimeError, TypeError):  # scoring it by autograd says what is wrong
+        return ["other"]
+
+
+def _folded(steps: Sequence[Step]) -> list[Layer] | None:
+    """An affine step, such as a BatchNorm, joins the Linear layer on its side of the nearest ReLU."""
+    blocks: list[list[Step]] = [[]]
+    for step in steps:
+        if step == "relu":
+            blocks.append([])
+        else:
+            blocks[-1].append(step)
+    layers = [_one_layer(block) for block in blocks]
+    return None if None in layers else cast(list[Layer], layers)
+
+
+def _one_layer(steps: list[Step]) -> Layer | None:
+    linear = [position for position, step in enumerate(steps) if not isinstance(step, Affine)]
+    if len(linear) != 1 or not isinstance(layer := steps[linear[0]], Layer):
+        return None
+    if len(steps) == 1:
+        return layer
+    affines = cast(list[Affine], steps)
+    weight, bias = (part.to(widest_dtype(part.device)) for part in layer)
+    for scale, shift in reversed(affines[: linear[0]]):
+        weight, bias = weight * scale, bias + (weight * shift).sum(1)
+    for scale, shift in affines[linear[0] + 1 :]:
+        weight, bias = (weight.T * scale).T, bias * scale + shift
+    return Layer(weight, bias)
 
 
 def _is(module: nn.Module, kind: type[Kind]) -> TypeGuard[Kind]:

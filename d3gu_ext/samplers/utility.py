@@ -13,7 +13,7 @@ from d3gu_ext.ops.heads import Layer
 from d3gu_ext.ops.residuals import Scaled, Utility, class_residual, domain_residual
 from d3gu_ext.samplers.autograd import ASSUMED_WIDTH, AutogradHead
 from d3gu_ext.samplers.contract import Model
-from d3gu_ext.samplers.modules import check_source_side, checked_module, plain_layers, with_both_sides
+from d3gu_ext.samplers.modules import check_source_side, checked_modules, plain_layers, with_both_sides
 
 
 def gradient_utility(
@@ -28,7 +28,7 @@ def gradient_utility(
     """φ = ‖g_cls‖ (1 + cos(g_cls, g_da)) for each row of `features` [N, D].
 
     g_cls is minus the gradient of the cross-entropy for the predicted class, and g_da minus that of the domain loss for
-    the label "source". Both heads return logits, are scored in eval mode, and are left as they were.
+    the label "source". Both heads return logits or their softmax, are scored in eval mode, and are left as they were.
 
     `loss` is the discriminator's: "binary", "all-way" or "decomposed" (with weight `alpha`), laid out as in
     `d3gu_ext.nn.domain_loss`. Only `d3gu_ext.nn.Discriminator` knows its own. A discriminator with one output also
@@ -72,8 +72,10 @@ class _Matrices(NamedTuple):
 
 def _read_heads(features: Tensor, model: Model) -> _Matrices | Backward:
     """The heads as matrices for the fused primitives if they are plain, and otherwise as a function on autograd."""
-    classifier = checked_module("classifier", model.classifier, features)
-    discriminator, loss = _discriminator_and_loss(model.discriminator, model.loss, features)
+    classifier, discriminator = checked_modules(
+        features, classifier=model.classifier, discriminator=_discriminator(model, features)
+    )
+    loss = _loss_of(discriminator, model.loss)
     check_not_negative("alpha", model.alpha)
     alpha, source_side = float(model.alpha) if loss == "decomposed" else None, model.source_side
 
@@ -102,18 +104,22 @@ def _read_heads(features: Tensor, model: Model) -> _Matrices | Backward:
     return backward
 
 
-def _discriminator_and_loss(
-    discriminator: nn.Module | None, loss: str | None, features: Tensor
-) -> tuple[nn.Module, DomainLoss]:
+def _discriminator(model: Model, features: Tensor) -> nn.Module:
+    """For a model without one, a discriminator that has no gradient."""
+    if model.loss != "none":
+        if model.discriminator is None:
+            raise ValueError("the gradient utility needs a discriminator; for a model without one, pass loss='none'")
+        return model.discriminator
+    if model.discriminator is not None:
+        raise ValueError("loss='none' means that there is no discriminator, but one was given")
+    indifferent = nn.Linear(1, 2, bias=False, device="meta")
+    indifferent.weight = nn.Parameter(features.new_zeros(2, features.shape[1]))
+    return indifferent
+
+
+def _loss_of(discriminator: nn.Module, loss: str | None) -> DomainLoss:
     if loss == "none":
-        if discriminator is not None:
-            raise ValueError("loss='none' means that there is no discriminator, but one was given")
-        indifferent = nn.utils.skip_init(nn.Linear, features.shape[1], 2, bias=False, device=features.device)
-        nn.init.zeros_(indifferent.weight)
-        return indifferent, "binary"
-    if discriminator is None:
-        raise ValueError("the gradient utility needs a discriminator; for a model without one, pass loss='none'")
-    discriminator = checked_module("discriminator", discriminator, features)
+        return "binary"
     if isinstance(discriminator, Discriminator):
         if loss not in (None, discriminator.loss):
             raise ValueError(f"loss is {loss!r}, but the discriminator was built for {discriminator.loss!r}")
@@ -123,7 +129,7 @@ def _discriminator_and_loss(
             f"loss must be the one that the discriminator was trained with ({', '.join(DOMAIN_LOSSES)}), since its "
             f"outputs do not tell; got {loss!r}"
         )
-    return discriminator, cast(DomainLoss, loss)
+    return cast(DomainLoss, loss)
 
 
 def _check_outputs(classes: int, domain_logits: int, loss: DomainLoss, source_side: str | None) -> None:
