@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from d3gu_ext.data.errors import count, some
 from d3gu_ext.report import plots
-from d3gu_ext.report.comparison import MEAN, Comparison, Spread, Task, Variant, accuracy, domain_distance
+from d3gu_ext.report.comparison import MEAN, Comparison, Measure, Spread, Task, Variant, accuracy, domain_distance
 from d3gu_ext.report.page import Card, Cell, Headline, Page, Section, Table, curve_cards
-from d3gu_ext.report.plots import Curve, Point
+from d3gu_ext.report.plots import Curve, Frame, Point
 
 _MOST_CURVES = 16
 _MOST_TASKS = 30
 
 
-def comparison_page(comparison: Comparison, shared: Mapping[str, str], unfinished: int) -> Page:
+def comparison_page(comparison: Comparison, shared: dict[str, str], unfinished: int) -> Page:
     """`shared` are the settings in which the runs agree."""
     page = Page("Comparison", "No run has finished yet", "", shared)
     if unfinished:
@@ -22,17 +22,24 @@ def comparison_page(comparison: Comparison, shared: Mapping[str, str], unfinishe
         return page
     tasks = list(variants[0].runs)
     runs = sum(bool(run.stages) for variant in variants for seeds in variant.runs.values() for run in seeds)
-    page.title = f"{count(len(variants), 'variant')} of {', '.join(variants[0].name)}"
-    page.summary = f"{count(runs, 'run')}, from {some([task.name for task in tasks], 6)}"
+    page.title = f"Accuracy by {', '.join(variants[0].name)}"
+    page.summary = (
+        f"{count(runs, 'run')} of {count(len(variants), 'variant')}, from {some([task.name for task in tasks], 6)}. "
+        "For one run's targets, picks and confusions, give its folder under runs to d3gu-run report."
+    )
     page.headlines += _headlines(variants, tasks)
     page.sections += [_accuracy(comparison, tasks), *_sweeps(variants), *_distances(variants, tasks)]
     return page
 
 
-def _name(variant: Variant, without: str = "") -> str:
-    if len(variant.name) == 1 and not without and _number(*variant.name.values()) is None:
-        return next(iter(variant.name.values())) if "sampler" in variant.name else " ".join(*variant.name.items())
-    return ", ".join(f"{setting} {value}" for setting, value in variant.name.items() if setting != without)
+def _names(variants: Sequence[Variant], without: str = "") -> list[str]:
+    """By the settings that tell these variants apart. A sampler's name speaks for itself."""
+    settings = [setting for setting in variants[0].name if setting != without]
+    telling = [setting for setting in settings if len({variant.name[setting] for variant in variants}) > 1]
+    return [
+        ", ".join(f"{setting} {variant.name[setting]}".removeprefix("sampler ") for setting in telling or settings)
+        for variant in variants
+    ]
 
 
 def _point(x: float, spread: Spread) -> Point:
@@ -44,43 +51,51 @@ def _final(variant: Variant, tasks: Sequence[Task]) -> Spread | None:
     return variant.at(variant.label_counts()[-1], tasks, accuracy)
 
 
+def _ranked(variants: Sequence[Variant], tasks: Sequence[Task]) -> list[tuple[Variant, Spread]]:
+    """Those that have been run on all `tasks`, with their last accuracy, the best first."""
+    finals = [(variant, variant.at(variant.label_counts()[-1], tasks, accuracy)) for variant in variants]
+    return sorted(((variant, final) for variant, final in finals if final), key=lambda each: -each[1].mean)
+
+
 def _headlines(variants: Sequence[Variant], tasks: Sequence[Task]) -> Iterator[Headline]:
-    finals = [(final, variant) for variant in variants if (final := _final(variant, tasks))]
-    for final, variant in sorted(finals, key=lambda each: -each[0].mean)[:4]:
-        figure = f"{final.mean:.1f}%" + ("" if final.deviation is None else f" ± {final.deviation:.1f}")
-        yield Headline(figure, f"{_name(variant)}, with {count(variant.label_counts()[-1], 'label')}")
+    if ranked := _ranked(variants, tasks):
+        for (variant, final), name in zip(ranked[:4], _names([variant for variant, _ in ranked]), strict=False):
+            figure = f"{final.mean:.1f}%" + ("" if final.deviation is None else f" ± {final.deviation:.1f}")
+            yield Headline(figure, f"{name}, with {count(variant.label_counts()[-1], 'label')}")
+
+
+def _curves(variants: Sequence[Variant], tasks: Sequence[Task], measure: Measure) -> Iterator[Curve]:
+    """Of the most accurate variants. Each has one colour all over the page."""
+    ranked = [variant for variant, _ in _ranked(variants, tasks)]
+    for variant, name in zip(ranked[:_MOST_CURVES], _names(ranked or variants), strict=False):
+        spreads = {labels: variant.at(labels, tasks, measure) for labels in variant.label_counts()}
+        points = [_point(labels, spread) for labels, spread in spreads.items() if spread]
+        yield Curve(name, plots.colour(variants.index(variant)), points)
 
 
 def _accuracy(comparison: Comparison, tasks: Sequence[Task]) -> Section:
-    def rank(variant: Variant) -> tuple[bool, float]:
-        final = _final(variant, tasks) or _final(variant, _tasks_of([variant])[:1])
-        return len(_tasks_of([variant])) < len(tasks), -final.mean if final else 0
-
-    def card(title: str, tasks: Sequence[Task]) -> list[Card]:
-        lines = []
-        for number, variant in enumerate(best):
-            spreads = {labels: variant.at(labels, tasks, accuracy) for labels in variant.label_counts()}
-            points = [_point(labels, spread) for labels, spread in spreads.items() if spread]
-            lines.append(Curve(_name(variant), plots.colour(number), points))
-        return curve_cards(title, "", lines)
-
-    best = sorted(comparison.variants, key=rank)[:_MOST_CURVES]
-    text = "Means over the seeds, with a band of one standard deviation. The legends start with the best."
-    if len(best) < len(comparison.variants):
-        text += f" The plots show the best {len(best)} variants."
-    cards = card("Mean over the sources", tasks) if len(tasks) > 1 else []
-    cards += [each for task in tasks[:_MOST_TASKS] for each in card(f"From {task.name}", [task])]
-    names = len(best[0].name)
+    variants = comparison.variants
+    text = "Means over the seeds, with a band of one standard deviation. Each legend starts with the most accurate."
+    if len(variants) > _MOST_CURVES:
+        text += f" A plot shows the best {_MOST_CURVES} variants."
+    columns = {"Mean over the sources": tasks} if len(tasks) > 1 else {}
+    columns |= {f"From {task.name}": [task] for task in tasks[:_MOST_TASKS]}
+    cards = [
+        card
+        for title, some_tasks in columns.items()
+        for card in curve_cards(title, "", _curves(variants, some_tasks, accuracy))
+    ]
+    names = len(variants[0].name)
+    shaded = range(names, names + len(tasks) + 1)
     for title, (header, *rows) in comparison.tables():
-        mean = names + len(tasks)
         cells = [
             [
-                Cell(text, value=float(text.split()[0]) if place == mean and text else None)
+                Cell(text, value=_number(text.partition(" ")[0]) if place in shaded else None)
                 for place, text in enumerate(row)
             ]
             for row in rows
         ]
-        cards.append(Card(title, table=Table(header, cells, names), wide=True))
+        cards.append(Card(title, table=Table(header, cells, names, by_column=True), wide=True))
     return Section("Accuracy", text, cards)
 
 
@@ -88,24 +103,25 @@ def _sweeps(variants: Sequence[Variant]) -> Iterator[Section]:
     """For each setting with numbers for values, a curve for each combination of the other settings."""
     for setting in variants[0].name:
         groups: dict[str, dict[float, Variant]] = defaultdict(dict)
-        for variant in variants:
+        for variant, others in zip(variants, _names(variants, without=setting), strict=True):
             if (value := _number(variant.name[setting])) is not None:
-                groups[_name(variant, without=setting)][value] = variant
-        swept = {name: group for name, group in groups.items() if len(group) > 1}
-        if swept and (cards := list(_sweep_cards(setting, dict([*swept.items()][:_MOST_CURVES])))):
+                groups[others][value] = variant
+        swept = [group for group in groups.values() if len(group) > 1][:_MOST_CURVES]
+        if swept and (cards := list(_sweep_cards(setting, swept))):
             yield Section(f"Sweep of {setting}", "The values are spaced evenly, whatever their size.", cards)
 
 
-def _sweep_cards(setting: str, groups: Mapping[str, Mapping[float, Variant]]) -> Iterator[Card]:
-    variants = [variant for group in groups.values() for variant in group.values()]
+def _sweep_cards(setting: str, groups: Sequence[Mapping[float, Variant]]) -> Iterator[Card]:
+    variants = [variant for group in groups for variant in group.values()]
     if not (tasks := _tasks_of(variants)):
         return
-    values = sorted({value for group in groups.values() for value in group})
+    names = _names([next(iter(group.values())) for group in groups], without=setting)
+    values = sorted({value for group in groups for value in group})
     ticks: dict[float, str] = {place: f"{value:g}" for place, value in enumerate(values)}
     last = min(len(variant.label_counts()) for variant in variants) - 1
     for stage in sorted({0, min(1, last), last}):  # by stage, as the budget may be what is swept
         lines = []
-        for number, (name, group) in enumerate(groups.items()):
+        for number, (name, group) in enumerate(zip(names, groups, strict=True)):
             spreads = {value: each.at(each.label_counts()[stage], tasks, accuracy) for value, each in group.items()}
             points = sorted(_point(values.index(value), spread) for value, spread in spreads.items() if spread)
             lines.append(Curve(name, plots.colour(number), points))
@@ -113,7 +129,9 @@ def _sweep_cards(setting: str, groups: Mapping[str, Mapping[float, Variant]]) ->
             continue  # the setting has no effect yet
         counts = {variant.label_counts()[stage] for variant in variants}
         title = f"With {count(min(counts), 'label')}" if len(counts) == 1 else f"After stage {stage}"
-        yield from curve_cards(title, f"From {some([task.name for task in tasks], 6)}.", lines, setting, ticks=ticks)
+        yield from curve_cards(
+            title, f"From {some([task.name for task in tasks], 6)}.", lines, Frame(setting, ticks=ticks)
+        )
 
 
 def _distances(variants: Sequence[Variant], tasks: Sequence[Task]) -> Iterator[Section]:
@@ -122,11 +140,11 @@ def _distances(variants: Sequence[Variant], tasks: Sequence[Task]) -> Iterator[S
 
     columns = [*([task] for task in tasks), tasks]
     rows = [
-        [Cell(_name(variant)), *(cell(variant.at(0, column, domain_distance)) for column in columns)]
-        for variant in variants
+        [Cell(name), *(cell(variant.at(0, column, domain_distance)) for column in columns)]
+        for variant, name in zip(variants, _names(variants), strict=True)
     ]
     if any(cell.text for row in rows for cell in row[1:]):
-        table = Table(["", *(task.name for task in tasks), MEAN], rows)
+        table = Table(["", *(task.name for task in tasks), MEAN], rows, by_column=True)
         text = "The mean distance between the features of two domains, over the mean distance within the source."
         yield Section("Domain distances", text, [Card("After pretraining", table=table, wide=True)])
     else:

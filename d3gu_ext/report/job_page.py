@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from d3gu_ext.data.errors import count
 from d3gu_ext.report import plots, sections
 from d3gu_ext.report.page import Card, Cell, Headline, Page, Section, Table, curve_cards
-from d3gu_ext.report.plots import Curve, Point
+from d3gu_ext.report.plots import Curve, Frame, Point
 from d3gu_ext.report.results import Accuracy, JobResults, JobStage, Standing
 from d3gu_ext.report.sections import Round
 from d3gu_ext.training.settings import Settings
@@ -18,6 +18,7 @@ def job_page(settings: Settings, results: JobResults, rounds: Sequence[Round], r
     """`revision` is that of the stored answers."""
     stages, colours = results.stages, sections.domain_colours(results.stages)
     page = sections.run_page("Labelling job", settings, stages)
+    del page.settings["stages"]  # the person decides when to stop
     if not stages:
         return page
     last = stages[-1]
@@ -47,7 +48,7 @@ def job_page(settings: Settings, results: JobResults, rounds: Sequence[Round], r
 def _headlines(stage: JobStage) -> Iterator[Headline]:
     for name in _MEASURES:
         if measured := getattr(stage, name):
-            yield Headline(f"{measured.accuracy:.1f}%", f"{name} accuracy, {_interval(measured)}")
+            yield Headline(f"{measured.accuracy:.1f}%", f"{name} accuracy ({_interval(measured)})")
     yield Headline(f"{stage.labels:,}", f"labelled, of {count(stage.images, 'target image')}")
     if (changed := _changed(stage)) is not None:
         yield Headline(f"{changed:.1f}%", "of the predictions changed in the last stage")
@@ -62,7 +63,8 @@ def _progress(stages: Sequence[JobStage], rounds: Sequence[Round], colours: Mapp
     cards = curve_cards("Accuracy against labels", "The bands are 95% intervals.", lines)
     changes = [Point(stage.labels, changed) for stage in stages if (changed := _changed(stage)) is not None]
     caption = "Few changes suggest that more labels will add little."
-    cards += curve_cards("Changed predictions", caption, [Curve("", plots.colour(0), changes)], y_label="images in %")
+    frame = Frame(y_label="images in %", from_zero=True)
+    cards += curve_cards("Changed predictions", caption, [Curve("", plots.colour(0), changes)], frame)
     cards += sections.picks_by_domain(sections.pick_counts(rounds), colours)
     cards += _tables(stages, colours)
     return Section("Progress", "Accuracy is measured only on images that the model was never taught.", cards)
@@ -80,7 +82,7 @@ def _tables(stages: Sequence[JobStage], colours: Mapping[str, str]) -> Iterator[
             caption = "In %, with its 95% interval."
             yield Card(f"{measure.capitalize()} accuracy", caption, table=Table(header, cells), wide=True)
     cells = [[name, *map(_labels_cell, row)] for name, row in rows]
-    yield Card("Labels trained on", "By target and stage.", table=Table(header, cells), wide=len(stages) > 2)
+    yield Card("Labels trained on", "By target and stage.", table=Table(header, cells), wide=True)
 
 
 def _accuracy_cell(measured: Accuracy | None) -> Cell:

@@ -1,11 +1,13 @@
 """What a report is made of, and its one template."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from d3gu_ext.report import plots
-from d3gu_ext.report.plots import Curve
+from d3gu_ext.report.plots import Curve, Frame
 from d3gu_ext.report.templating import renderer
 
 _render = renderer("d3gu_ext.report")
@@ -14,7 +16,7 @@ _render = renderer("d3gu_ext.report")
 class Cell(NamedTuple):
     text: str = ""
     note: str = ""  # in small print
-    value: float | None = None  # shades the cell, from the table's lowest to its highest
+    value: float | None = None  # shades the cell
     colour: str | None = None  # of the curve that the row has in the plots
 
 
@@ -22,10 +24,14 @@ class Table(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     names: int = 1  # how many columns say what the row is
+    by_column: bool = False  # whether each column is shaded by itself
 
-    def extremes(self) -> tuple[float, float]:
-        values = [cell.value for row in self.rows for cell in row if cell.value is not None]
-        return min(values, default=0), max(values, default=0)
+    def shades(self) -> list[list[float]]:
+        """0 for a cell without a value, and from a little for the lowest value to 1 for the highest."""
+        values = np.ma.masked_invalid(np.array([[cell.value for cell in row] for row in self.rows], dtype=float))
+        axis = 0 if self.by_column else None
+        shares = ((values - values.min(axis)) / values.ptp(axis)).filled(0.3)
+        return np.where(np.ma.getmaskarray(values), 0, 0.12 + 0.88 * shares).round(2).tolist()
 
 
 class Bar(NamedTuple):
@@ -77,7 +83,7 @@ class Page:
     kind: str
     title: str
     summary: str
-    settings: Mapping[str, str]
+    settings: dict[str, str]
     notices: list[str] = field(default_factory=list)
     headlines: list[Headline] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
@@ -86,18 +92,11 @@ class Page:
         return _render("report.html", page=self)
 
 
-def curve_cards(
-    title: str,
-    caption: str,
-    lines: Iterable[Curve],
-    x_label: str = "target labels",
-    y_label: str = "accuracy in %",
-    ticks: Mapping[float, str] | None = None,
-) -> list[Card]:
+def curve_cards(title: str, caption: str, lines: Iterable[Curve], frame: Frame | None = None) -> list[Card]:
     """One card, or none if no line has a point."""
     if not (drawn := [line for line in lines if line.points]):
         return []
-    return [Card(title, caption, plots.curves(drawn, x_label, y_label, ticks), legend(drawn))]
+    return [Card(title, caption, plots.curves(drawn, frame or Frame()), legend(drawn))]
 
 
 def legend(lines: Iterable[Curve]) -> list[tuple[str, str]]:

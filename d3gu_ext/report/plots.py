@@ -61,13 +61,21 @@ class Curve(NamedTuple):
     points: Sequence[Point]
 
 
+class Frame(NamedTuple):
+    x_label: str = "target labels"
+    y_label: str = "accuracy in %"
+    from_zero: bool = False
+    ticks: Mapping[float, str] | None = None  # at the points' x, unless given
+
+
 def colour(number: int) -> str:
     return _COLOURS[number % len(_COLOURS)]
 
 
 @_STYLE
-def curves(lines: Sequence[Curve], x_label: str, y_label: str, ticks: Mapping[float, str] | None = None) -> str:
-    axes = _axes(x_label, y_label, ticks or {point.x: f"{point.x:,}" for line in lines for point in line.points})
+def curves(lines: Sequence[Curve], frame: Frame) -> str:
+    ticks = frame.ticks or {point.x: f"{point.x:,}" for line in lines for point in line.points}
+    axes = _axes(frame.x_label, frame.y_label, ticks)
     few = len(lines) <= 6
     for line in reversed(lines):  # the first comes out on top
         x, y, _ = zip(*line.points, strict=True)
@@ -77,6 +85,8 @@ def curves(lines: Sequence[Curve], x_label: str, y_label: str, ticks: Mapping[fl
             axes.fill_between(x, low, high, color=line.colour, alpha=0.16 if few else 0.07, linewidth=0)
         else:
             axes.vlines(x, low, high, color=line.colour, alpha=0.3, linewidth=6)
+    if frame.from_zero:
+        axes.set_ylim(0, 1.05 * max(axes.get_ylim()[1], 1))
     return _svg(axes)
 
 
@@ -98,14 +108,14 @@ def stacked_bars(parts: Sequence[Curve], x_label: str, y_label: str) -> str:
 @_STYLE
 def pool_maps(pool: PoolMap, domain_colours: Sequence[str]) -> tuple[str, str]:
     """The pool with its picks ringed, coloured by domain and by entropy."""
-    figure = Figure(figsize=(3.6, 3.0), dpi=160)
+    figure = Figure(figsize=(5.0, 3.2), dpi=160)
     axes = figure.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
     axes.set_aspect("equal", adjustable="datalim")
     shuffled = np.random.default_rng(0).permutation(len(pool.sample.x))  # or the last domain would hide the others
     sample = {name: np.array(values)[shuffled] for name, values in pool.sample}
     picks = {name: np.array(values) for name, values in pool.picks}
-    dot, ring = np.clip(9_000 / len(pool.sample.x), 5, 30), np.clip(2_500 / len(pool.picks.x), 3, 36)
+    dot, ring = np.clip(12_000 / len(pool.sample.x), 6, 30), np.clip(4_000 / len(pool.picks.x), 5, 42)
     layers = (
         axes.scatter(sample["x"], sample["y"], dot, alpha=0.6, linewidths=0),
         axes.scatter(picks["x"], picks["y"], ring, edgecolors="#11151c", linewidths=ring**0.5 / 5.5),

@@ -8,7 +8,7 @@ from d3gu_ext.data.errors import count
 from d3gu_ext.report import plots
 from d3gu_ext.report.analyses import Confusion, DomainDistances, PoolMap
 from d3gu_ext.report.page import Bar, Card, Cell, Page, Pick, Section, Table, as_typed, curve_cards, legend
-from d3gu_ext.report.plots import Curve, Point
+from d3gu_ext.report.plots import Curve, Frame, Point
 from d3gu_ext.report.results import JobStage, StageResult
 from d3gu_ext.report.thumbnails import some_of
 from d3gu_ext.training.settings import Settings
@@ -34,7 +34,7 @@ def run_page(kind: str, settings: Settings, stages: Stages) -> Page:
         f"{settings.backbone} · domain loss {settings.loss} · seed {settings.seed}"
     )
     notices = [] if stages else ["This run has not finished its first stage, so there is nothing to show yet."]
-    return Page(kind, title, summary, {name: as_typed(value) for name, value in settings}, notices)
+    return Page(kind, title, summary, {name: as_typed(value) for name, value in settings if value is not None}, notices)
 
 
 def domain_colours(stages: Stages) -> dict[str, str]:
@@ -63,7 +63,7 @@ def picks_section(rounds: Sequence[Round], colours: Mapping[str, str]) -> Sectio
     if not rounds:
         return Section("Picks", "The folder holds no round of picks.")
     shown = [*rounds[:1], *rounds[1:][1 - _MOST_ROUNDS :]]
-    text = "Under each pick is its label, and struck out, the model's guess where that was wrong."
+    text = "Under each pick is its label, and in red the model's guess where that was wrong."
     if any(each.map for each in shown):
         text += " The maps show the pool in its first two principal components, with the picks ringed."
     if not all(each.map for each in shown):
@@ -100,7 +100,7 @@ def _round_cards(shown: Round, colours: Mapping[str, str]) -> Iterator[Card]:
         caption = f"The plane holds {pool.explained:.0f}% of the variance."
         yield Card("The pool by entropy", caption, by_entropy, scale=plots.ENTROPY_COLOURS)
     picks = some_of(shown.picks)
-    yield Card("The picks", _part(len(picks), len(shown.picks), "image"), picks=picks)
+    yield Card("The picks", _part(len(picks), len(shown.picks), "image"), picks=picks, wide=True)
 
 
 def _part(shown: int, whole: int, noun: str) -> str:
@@ -113,7 +113,7 @@ def distances_section(stages: Stages) -> Section:
         return Section("Domain distances", "They need source images, and a version that keeps them; this run has none.")
     points = [Point(stages[number].labels, distances.mean) for number, distances in measured.items()]
     line = Curve("", plots.colour(0), points)
-    cards = curve_cards("Mean over all pairs", "", [line], y_label="distance") if len(points) > 1 else []
+    cards = curve_cards("Mean over all pairs", "", [line], Frame(y_label="distance")) if len(points) > 1 else []
     cards += [_distance_matrix(number, measured[number]) for number in sorted({min(measured), max(measured)})]
     text = (
         "The mean distance between the features of two domains, over the mean distance within the source. "
