@@ -63,7 +63,7 @@ def _progress(stages: Sequence[JobStage], rounds: Sequence[Round], colours: Mapp
     cards = curve_cards("Accuracy against labels", "The bands are 95% intervals.", lines)
     changes = [Point(stage.labels, changed) for stage in stages if (changed := _changed(stage)) is not None]
     caption = "Few changes suggest that more labels will add little."
-    frame = Frame(y_label="images in %", from_zero=True)
+    frame = Frame(y_label="images in %", covers=(0, 1))
     cards += curve_cards("Changed predictions", caption, [Curve("", plots.colour(0), changes)], frame)
     cards += sections.picks_by_domain(sections.pick_counts(rounds), colours)
     cards += _tables(stages, colours)

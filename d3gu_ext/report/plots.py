@@ -64,7 +64,7 @@ class Curve(NamedTuple):
 class Frame(NamedTuple):
     x_label: str = "target labels"
     y_label: str = "accuracy in %"
-    from_zero: bool = False
+    covers: Sequence[float] = ()  # values that the y axis takes in, so that a small change looks small
     ticks: Mapping[float, str] | None = None  # at the points' x, unless given
 
 
@@ -85,8 +85,7 @@ def curves(lines: Sequence[Curve], frame: Frame) -> str:
             axes.fill_between(x, low, high, color=line.colour, alpha=0.16 if few else 0.07, linewidth=0)
         else:
             axes.vlines(x, low, high, color=line.colour, alpha=0.3, linewidth=6)
-    if frame.from_zero:
-        axes.set_ylim(0, 1.05 * max(axes.get_ylim()[1], 1))
+    axes.update_datalim([(min(ticks), y) for y in frame.covers])
     return _svg(axes)
 
 
@@ -107,7 +106,7 @@ def stacked_bars(parts: Sequence[Curve], x_label: str, y_label: str) -> str:
 
 @_STYLE
 def pool_maps(pool: PoolMap, domain_colours: Sequence[str]) -> tuple[str, str]:
-    """The pool with its picks ringed, coloured by domain and by entropy."""
+    """The pool with its picks marked in black, coloured by domain and by entropy."""
     figure = Figure(figsize=(5.0, 3.2), dpi=160)
     axes = figure.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
@@ -115,10 +114,12 @@ def pool_maps(pool: PoolMap, domain_colours: Sequence[str]) -> tuple[str, str]:
     shuffled = np.random.default_rng(0).permutation(len(pool.sample.x))  # or the last domain would hide the others
     sample = {name: np.array(values)[shuffled] for name, values in pool.sample}
     picks = {name: np.array(values) for name, values in pool.picks}
-    dot, ring = np.clip(12_000 / len(pool.sample.x), 6, 30), np.clip(4_000 / len(pool.picks.x), 5, 42)
+    dot, ring = np.clip(12_000 / len(pool.sample.x), 8, 30), min(4_000 / len(pool.picks.x), 42)
+    if ring < 12:  # so many rings would hide the pool, so they close up to specks
+        ring = 0.4
     layers = (
         axes.scatter(sample["x"], sample["y"], dot, alpha=0.6, linewidths=0),
-        axes.scatter(picks["x"], picks["y"], ring, edgecolors="#11151c", linewidths=ring**0.5 / 5.5),
+        axes.scatter(picks["x"], picks["y"], ring, edgecolors="#11151c", linewidths=1),
     )
     by_domain = [np.array(domain_colours)[spots["domain"]] for spots in (sample, picks)]
     by_entropy = [_ENTROPY(spots["entropy"].astype(float)) for spots in (sample, picks)]

@@ -65,7 +65,7 @@ def picks_section(rounds: Sequence[Round], colours: Mapping[str, str]) -> Sectio
     shown = [*rounds[:1], *rounds[1:][1 - _MOST_ROUNDS :]]
     text = "Under each pick is its label, and in red the model's guess where that was wrong."
     if any(each.map for each in shown):
-        text += " The maps show the pool in its first two principal components, with the picks ringed."
+        text += " The maps show the pool in its first two principal components, with the picks marked in black."
     if not all(each.map for each in shown):
         text += " A round that was picked by an earlier version has no map of the pool."
     if not all(pick.thumbnail for each in shown for pick in some_of(each.picks)):
@@ -88,7 +88,7 @@ def _verdict(picks: Sequence[Pick]) -> str:
     judged, waiting = [pick.wrong for pick in picks if pick.wrong is not None], sum(not pick.label for pick in picks)
     words = [count(len(picks), "pick")]
     words += [f"{waiting:,} without an answer"] if waiting else []
-    words += [f"the model had {sum(judged):,} of {len(judged):,} wrong"] if judged else []
+    words += [f"{sum(judged):,} guessed wrong"] if judged else []
     return ", ".join(words)
 
 
@@ -113,7 +113,7 @@ def distances_section(stages: Stages) -> Section:
         return Section("Domain distances", "They need source images, and a version that keeps them; this run has none.")
     points = [Point(stages[number].labels, distances.mean) for number, distances in measured.items()]
     line = Curve("", plots.colour(0), points)
-    cards = curve_cards("Mean over all pairs", "", [line], Frame(y_label="distance")) if len(points) > 1 else []
+    cards = curve_cards("Mean over all pairs", "", [line], Frame(y_label="distance", covers=(0.9, 1.1))) if len(points) > 1 else []
     cards += [_distance_matrix(number, measured[number]) for number in sorted({min(measured), max(measured)})]
     text = (
         "The mean distance between the features of two domains, over the mean distance within the source. "
