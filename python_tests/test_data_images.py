@@ -91,8 +91,8 @@ class MeanColours:
         return pixels.mean(axis=(1, 2))
 
     def check(self, paths):
-        rows, positions = self.cache.load(paths, [content_hash(path) for path in paths], QUIET, "Averaging")
-        np.testing.assert_array_equal(rows[positions], [decode(path, 4).mean(axis=(0, 1)) for path in paths])
+        positions = self.cache.fill(paths, [content_hash(path) for path in paths], QUIET, "Averaging")
+        np.testing.assert_array_equal(self.cache.read(positions), [decode(path, 4).mean(axis=(0, 1)) for path in paths])
         return self.converted
 
 

@@ -17,6 +17,7 @@ from image_folders import CLASSES, QUICK, files_in, write_domains, write_image, 
 from torch import nn
 
 import d3gu_ext as d3
+from d3gu_ext.data import strong
 from d3gu_ext.data.dataset import find_dataset
 from d3gu_ext.data.errors import DivergenceError, InputError
 from d3gu_ext.runs import folder
@@ -25,6 +26,7 @@ from d3gu_ext.samplers import SAMPLERS
 from d3gu_ext.training.trainer import Trainer
 
 RECIPES = ["frozen", "finetune", "paper"]
+DIANA = {"sampler": "diana", "objective": "diana", "consistency_sets": "cc+uc+ui+ci"}
 ACCELERATOR = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
 
 
@@ -88,6 +90,8 @@ def test_accuracy_is_the_plain_mean_over_targets_with_and_without_the_picks(tmp_
     [
         *({"sampler": sampler} for sampler in SAMPLERS),
         *({"loss": loss} for loss in ("binary", "all-way", "none")),
+        *({"objective": objective} for objective in ("diana", "mme", "shot")),
+        {"objective": "diana", "sampler": "diana", "recipe": "finetune", "loss": "binary", "bottleneck": 0},
         {"targets": ["street"]},
         {"n_init": 3, "subsample": 5},
         {"recipe": "finetune", "precision": "bf16"},
@@ -124,25 +128,27 @@ def test_skipped_images_and_test_images_are_never_picked(tmp_path, out):
     assert {path for stage in run(data, out, skip_broken=True).stages for path in stage.picks} == pool
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
-def test_labels_that_were_never_picked_change_no_pick_and_no_weight(data, tmp_path, recipe):
+@pytest.mark.parametrize("settings", [*({"recipe": recipe} for recipe in RECIPES), DIANA], ids=str)
+def test_labels_that_were_never_picked_change_no_pick_and_no_weight(data, tmp_path, settings):
     write_lists(data)
-    honest = run(data, tmp_path / "honest", recipe=recipe)
+    honest = run(data, tmp_path / "honest", **settings)
     paid = {path for stage in honest.stages for path in stage.picks}
     write_lists(data, lambda name, label: label if name in paid or "studio" in name else (label + 1) % len(CLASSES))
-    scrambled = run(data, tmp_path / "scrambled", recipe=recipe)
+    scrambled = run(data, tmp_path / "scrambled", **settings)
     assert [stage.picks for stage in scrambled.stages] == [stage.picks for stage in honest.stages]
     assert files_in(tmp_path / "scrambled/checkpoints") == files_in(tmp_path / "honest/checkpoints")
 
 
-@pytest.mark.parametrize("recipe", ["frozen", "finetune"])
-def test_a_run_stopped_after_every_single_write_ends_as_an_unbroken_one(data, tmp_path, out, monkeypatch, recipe):
-    run(data, tmp_path / "unbroken", recipe=recipe, checkpoint_minutes=0)
+@pytest.mark.parametrize(
+    "settings", [{"propagation": True}, {"recipe": "finetune"}, DIANA | {"optimiser": "adam"}], ids=str
+)
+def test_a_run_stopped_after_every_single_write_ends_as_an_unbroken_one(data, tmp_path, out, monkeypatch, settings):
+    run(data, tmp_path / "unbroken", **settings, checkpoint_minutes=0)
     write, take_step, steps = folder.write_atomically, Trainer.take_step, []
 
     def write_and_stop(path, content):
-        # A stage's weights count only once a later file is written.
-        again = path.suffix == ".safetensors" and "unfinished" not in path.name and path.exists()
+        # A stage's weights, and what a round has beside its questions, count only once a later file is written.
+        again = "unfinished" not in path.name and path.exists() and path.read_bytes() == content
         write(path, content)
         if not again:
             raise KeyboardInterrupt
@@ -151,7 +157,7 @@ def test_a_run_stopped_after_every_single_write_ends_as_an_unbroken_one(data, tm
     monkeypatch.setattr(Trainer, "take_step", lambda trainer: steps.append(take_step(trainer)))
     for _ in range(40):
         try:
-            run(data, out, recipe=recipe, checkpoint_minutes=0)
+            run(data, out, **settings, checkpoint_minutes=0)
             break
         except KeyboardInterrupt:
             pass
@@ -180,6 +186,26 @@ def test_images_are_encoded_once_for_all_runs(data, monkeypatch, cache):
     run(data, data / "runs/third", backbone=CountingBackbone())
     assert CountingBackbone.images_seen == 18 + 9 + 12 + 1
     assert [path.name for path in cache.iterdir()] == ["features"]
+
+
+def test_only_the_rows_of_the_consistency_set_get_strong_views_and_only_once(data, out, monkeypatch):
+    settings = DIANA | {"backbone": CountingBackbone(), "stages": 1, "budget": 1, "strong_views": 3}
+    run(data, out, **settings | {"stages": 0})
+    images = []
+    monkeypatch.setattr(strong, "strong_views", lambda pixels, size, seeds: images.extend(seeds) or pixels[:, 2:, 2:])
+    run(data, out, **settings)
+    run(data, out.with_name("again"), **settings)
+    wanted = {path for paths in json.loads((out / "round-1/sets.json").read_text())["sets"].values() for path in paths}
+    assert 0 < len(set(images)) == len(images) == 3 * len(wanted) < 3 * 20
+
+
+def test_the_results_say_how_many_picks_were_wrong_and_how_the_pool_was_divided(data, out):
+    stages = run(data, out, **DIANA, pretrain_steps=1, pretrain_lr=1e-9, budget=10, stages=1).stages
+    with (out / "round-1/picks.csv").open() as file:
+        wrong = sum(pick["suggestion"] != pick["path"].split("/")[1] for pick in csv.DictReader(file))
+    assert stages[1].pick_error == 10 * wrong > 0
+    assert sum(stages[1].diagnostics.categories.values()) == 21
+    assert stages[0].pick_error is stages[0].diagnostics is None
 
 
 def test_a_backbone_whose_code_changed_is_encoded_again(data, tmp_path, monkeypatch, cache):

@@ -26,7 +26,7 @@ def test_the_source_is_resampled_to_the_targets_estimated_classes():
     labels = dict(enumerate([0] * 8 + [1, 2])) | {10: 1, 11: 1}
     data = TrainingSet([np.arange(10), np.arange(10, 20)], labels, guesses=[(2, 0.9), (2, 0.6)])
     drawn = itertools.islice(batches({"s": source_part(data, Settings(source="s", resample_source=True))}, 0), 2000)
-    shares = np.bincount(np.concatenate([data.row_labels[batch["s"]] for batch in drawn])) / 20_000
+    shares = np.bincount(np.concatenate([data.row_labels[batch.plain["s"]] for batch in drawn])) / 20_000
     assert shares == pytest.approx(np.array([1, 1 + 2, 1 + 1.5]) / 6.5, abs=0.01)
 
 

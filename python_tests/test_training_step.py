@@ -106,7 +106,7 @@ def test_batches_drop_short_ends_except_of_labelled_images_and_take_small_domain
     settings = Settings(source="s", source_batch=8, target_batch=8, labelled_batch=2)
     data = TrainingSet([source, large, small], labels)
     parts = {part.__name__: part(data, settings) for part in (source_part, unlabelled_part, labelled_part)}
-    steps = [np.concatenate([*batch.values()]) for batch in itertools.islice(batches(parts, seed=0), 40)]
+    steps = [np.concatenate([*batch.plain.values()]) for batch in itertools.islice(batches(parts, seed=0), 40)]
     for step, rows in enumerate(steps):
         assert data.row_domains[rows].tolist() == [0] * 8 + [1] * 8 + [2] * 3 + [1] * (2, 1)[step % 2]
         assert sorted(rows[16:19]) == [29, 30, 31]

@@ -25,6 +25,7 @@ def compare(
         ),
     ] = None,
     pairs: Annotated[bool, typer.Option("--pairs", help="Adapt to each target alone, not to all together.")] = False,
+    lists: options.Lists = None,
     recipe: options.Recipe = None,
     backbone: options.Backbone = None,
     budget: Annotated[int | None, option("N", "Images to label in each stage.", "a benchmark's own, or 30")] = None,
@@ -52,7 +53,7 @@ def compare(
             seeds=_items(seeds),
             pairs=pairs,
             config=config,
-            **given(recipe=recipe, backbone=backbone, budget=budget, stages=stages, device=device),
+            **given(lists=lists, recipe=recipe, backbone=backbone, budget=budget, stages=stages, device=device),
         )
     typer.echo(f"\n{comparison.as_text()}\nThe tables are in {out}, as table.txt, table.csv and table.tex.")
 

@@ -18,6 +18,8 @@ def experiment(
     out: Annotated[Path, option("DIR", "The run folder. Give it again to go on with an interrupted run.")],
     source: options.Source = None,
     targets: options.Targets = None,
+    lists: options.Lists = None,
+    from_run: options.FromRun = None,
     recipe: options.Recipe = None,
     backbone: options.Backbone = None,
     sampler: options.Sampler = None,
@@ -35,6 +37,8 @@ def experiment(
     settings = given(
         source=source,
         targets=targets,
+        lists=lists,
+        from_run=from_run,
         recipe=recipe,
         backbone=backbone,
         sampler=sampler,

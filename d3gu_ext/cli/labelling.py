@@ -25,6 +25,7 @@ def start(
     out: Annotated[Path, option("DIR", "The run folder to make.")],
     source: options.Source = None,
     targets: options.Targets = None,
+    from_run: options.FromRun = None,
     labels: Labels = None,
     add_class: NewClasses = None,
     validation: Validation = None,
@@ -44,7 +45,7 @@ def start(
     """Train on your images, and write the first ones for you to label."""
     arguments = given(source=source, targets=targets, labels=labels, add_classes=add_class, validation=validation)
     arguments |= given(audit=audit, budget=budget, recipe=recipe, backbone=backbone, sampler=sampler, loss=loss)
-    arguments |= given(objective=objective, propagation=propagation)
+    arguments |= given(from_run=from_run, objective=objective, propagation=propagation)
     arguments |= given(seed=seed, device=device, skip_broken=skip_broken, config=config)
     with plain_errors():
         show_status(d3.Run.start(data, out=out, **arguments))

@@ -10,8 +10,12 @@ def option(metavar: str, help: str, default: str | bool = False) -> Any:
     return typer.Option(metavar=metavar, help=help, show_default=default)
 
 
-Source = Annotated[str | None, option("NAME", "The labelled domain. Required, here or in --config.")]
+Source = Annotated[str | None, option("NAME", "The labelled domain. Required, unless --config or --from gives it.")]
 Targets = Annotated[str | None, option("A,B", "The domains to adapt to.", "all others")]
+FromRun = Annotated[
+    Path | None, typer.Option("--from", metavar="RUN", help="Start from this run's model, and use no source image.")
+]
+Lists = Annotated[Path | None, option("DIR", "The folder of the list files, if not DATA.")]
 Recipe = Annotated[str | None, option("NAME", "frozen, finetune or paper.", "frozen")]
 Backbone = Annotated[str | None, option("NAME", "A timm model, or a weights file.", "the recipe's")]
 Sampler = Annotated[str | None, option("NAME", "Such as random or clue, or module:function.", "gu-kmeans")]

@@ -40,7 +40,7 @@ class RowCache:
         convert: Callable[[np.ndarray], np.ndarray],
     ) -> None:
         self.folder = cache_folder() / name
-        self._size, self._shape, self._dtype, self._convert = size, shape, np.dtype(dtype), convert
+        self._size, self.shape, self._dtype, self._convert = size, shape, np.dtype(dtype), convert
         self._row_bytes = math.prod(shape) * self._dtype.itemsize
         self._rows_file, self._hashes_file = self.folder / "rows.bin", self.folder / "hashes.bin"
 
@@ -62,19 +62,27 @@ class RowCache:
                 f"{free / 1e9:,.2f} GB free. Make room, or set D3GU_CACHE to a folder on another disk."
             )
 
-    def load(
-        self, paths: Sequence[Path], hashes: Sequence[bytes], progress: Progress, activity: str
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """All cached rows, memory-mapped, and the position among them of each image. Computes those it lacks."""
+    def fill(self, paths: Sequence[Path], hashes: Sequence[bytes], progress: Progress, activity: str) -> np.ndarray:
+        """Computes the rows that it lacks, and returns the position of each image's."""
         positions = self.positions()
         if positions.keys() >= set(hashes):
             progress.say(f"{activity}: nothing to do, all images are in the cache.")
         else:
+            self.check_space(hashes)
             with self._lock(progress):
                 self._add(dict(zip(hashes, paths, strict=True)), progress, activity)
             positions = self.positions()
-        rows = np.memmap(self._rows_file, self._dtype, "r", shape=(self._complete_rows(), *self._shape))
-        return rows, np.array([positions[image] for image in hashes])
+        return np.array([positions[image] for image in hashes])
+
+    def read(self, positions: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """The rows at `positions`. A memory map would read around them too, and keep all that it had read."""
+        out = np.empty((len(positions), *self.shape), self._dtype) if out is None else out
+        with self._rows_file.open("rb", buffering=0) as file:
+            for position, row in zip(positions.tolist(), out, strict=True):
+                file.seek(position * self._row_bytes)
+                if file.readinto(row) != self._row_bytes:
+                    raise OSError(f"{self._rows_file} has shrunk while in use")
+        return out
 
     def _lock(self, progress: Progress) -> AbstractContextManager[object]:
         """Runs that start together take turns, and the later ones find the work done."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from d3gu_ext.data.errors import InputError, count, some
 from d3gu_ext.data.folders import read_folders
-from d3gu_ext.data.layout import Reading, subfolders
+from d3gu_ext.data.layout import Reading, Split, subfolders
 from d3gu_ext.data.lists import find_lists, read_lists
 
 SOURCE = 0
@@ -36,10 +36,11 @@ class Dataset:
     samples: list[Sample]
     notes: list[str]
     labelled: bool = True  # whether the targets' classes are known, as they are in an experiment
+    source_free: bool = False  # whether a trained model stands in for the source, which then has no rows
 
     def __post_init__(self) -> None:
         for domain, name in enumerate(self.domains):
-            if not len(self.train_rows(domain)):
+            if not len(self.train_rows(domain)) and not (self.source_free and domain == SOURCE):
                 raise InputError(f"domain {name} has no images; add some, or leave it out by naming the targets")
             if domain != SOURCE and self.labelled and not len(self.test_rows(domain)):
                 raise InputError(f"the test set of domain {name} has no images")
@@ -75,34 +76,67 @@ class Dataset:
         """What was found, a line per domain, and then whatever may surprise its owner."""
         lines, warnings = [], []
         in_source = {sample.label for sample in self.samples if sample.domain == SOURCE}
-        for domain, name in enumerate(self.domains):
+        for domain in self.targets if self.source_free else range(len(self.domains)):
+            name = self.domains[domain]
             labels = {sample.label for sample in self.samples if sample.domain == domain}
             train, test = self.train_rows(domain), self.test_rows(domain)
             own_test = "" if domain == SOURCE or np.array_equal(train, test) else f" and {len(test):,} to test on"
             classes = "" if UNKNOWN in labels else f", {len(labels):,} of {len(self.classes):,} classes"
             role = "Source" if domain == SOURCE else "Target"
             lines.append(f"{role} {name}: {count(len(train), 'image')}{own_test if len(test) else ''}{classes}")
-            if new := [self.classes[label] for label in sorted(labels - in_source - {UNKNOWN})]:
+            if in_source and (new := [self.classes[label] for label in sorted(labels - in_source - {UNKNOWN})]):
                 warnings.append(f"{name} has classes that the source lacks, to be learnt from picks alone: {some(new)}")
         return [*lines, *warnings, *self.notes]
 
 
 def find_dataset(
-    root: Path, source: str, targets: Sequence[str] | None = None, ignore: Callable[[Path], bool] = lambda _: False
+    root: Path,
+    source: str,
+    targets: Sequence[str] | None = None,
+    ignore: Callable[[Path], bool] = lambda _: False,
+    lists: str | None = None,
+    model_classes: Sequence[str] = (),
 ) -> Dataset:
-    """The images under `root`: those of its list files if it has any, else those of its folders, but for `ignore`."""
-    require_folder(root, "data")
-    if lists := find_lists(root):
-        reading = read_lists(root, lists, choose_domains(list(lists), source, targets, f"the list files in {root}"))
-    else:
-        folders = _domain_folders(root, ignore)
-        reading = read_folders(root, choose_domains(folders, source, targets, f"the folders in {root}"))
-    return Dataset(root, list(reading.domains), reading.classes, _samples(reading), reading.notes)
+    """The images under `root`: those of its list files if it has any, else those of its folders, but for `ignore`.
+
+    `lists` is the folder of the list files, if that is another. With the `model_classes` of a trained model, the
+    source is not read and need not be there.
+    """
+    root, folder = _images_and_lists(root, lists)
+    files, source_free = find_lists(folder), bool(model_classes)
+    where = f"the list files in {folder}" if files else f"the folders in {root}"
+    domains = choose_domains(list(files) or _domain_folders(root, ignore), source, targets, where, source_free)
+    to_read = domains[SOURCE + 1 :] if source_free else domains
+    reading = read_lists(root, folder, files, to_read) if files else read_folders(root, to_read)
+    if source_free:
+        reading = _for_model(reading, source, model_classes)
+    return Dataset(root, domains, reading.classes, _samples(reading), reading.notes, source_free=source_free)
 
 
-def find_domains(root: Path, ignore: Callable[[Path], bool]) -> list[str]:
+def find_domains(root: Path, ignore: Callable[[Path], bool], lists: str | None = None) -> list[str]:
+    root, folder = _images_and_lists(root, lists)
+    return list(find_lists(folder)) or _domain_folders(root, ignore)
+
+
+def _images_and_lists(root: Path, lists: str | None) -> tuple[Path, Path]:
+    """The two folders. The official D³GU code has them as datasets/NAME and data/NAME, and `root` may be either."""
     require_folder(root, "data")
-    return list(find_lists(root)) or _domain_folders(root, ignore)
+    folder = Path(lists).expanduser() if lists else root
+    require_folder(folder, "lists")
+    if lists and not find_lists(folder):
+        raise InputError(f"{folder} holds no lists of images")
+    official = root.resolve().parent.parent / "datasets" / root.resolve().name
+    only_lists = not subfolders(root) and find_lists(root)
+    return official if only_lists and official.is_dir() else root, folder
+
+
+def _for_model(targets: Reading, source: str, classes: Sequence[str]) -> Reading:
+    """With an empty source, and with the model's classes first."""
+    new = [name for name in targets.classes if name not in set(classes)]
+    if new == targets.classes:
+        raise InputError(f"the model knows the classes {some(classes, 3)}, but the targets have {some(new, 3)}")
+    notes = [f"The targets have classes that the model lacks, to be learnt from picks alone: {some(new)}"] * bool(new)
+    return Reading({source: Split({}), **targets.domains}, [*classes, *new], targets.notes + notes)
 
 
 def _domain_folders(root: Path, ignore: Callable[[Path], bool]) -> list[str]:
@@ -115,15 +149,17 @@ def require_folder(path: Path, role: str) -> None:
         raise InputError(f"the {role} folder {path} {problem}")
 
 
-def choose_domains(found: list[str], source: str, targets: Sequence[str] | None, where: str) -> list[str]:
+def choose_domains(
+    found: list[str], source: str, targets: Sequence[str] | None, where: str, source_free: bool
+) -> list[str]:
     chosen = [source, *([name for name in found if name != source] if targets is None else targets)]
     for name in chosen:
-        if name not in found:
+        if name not in found and not (source_free and name == source):
             raise InputError(f"unknown domain {name!r}; {where} give {some(found, 30) or 'no domains'}")
         if chosen.count(name) > 1:
             raise InputError(f"domain {name} is named twice among the source and the targets")
     if len(chosen) < 2:
-        raise InputError(f"there is no target domain; {where} give {some(found)}")
+        raise InputError(f"there is no target domain; {where} give {some(found) or 'no domains'}")
     return chosen
 
 

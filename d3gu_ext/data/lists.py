@@ -37,18 +37,23 @@ def find_lists(root: Path) -> ListFiles:
     return {name: parts for name, parts in files.items() if name in lists | empty}
 
 
-def read_lists(root: Path, files: ListFiles, domains: Sequence[str]) -> Reading:
-    """Classes are the lines of `classes.txt`, or without that file the label numbers that occur."""
-    names = _class_names(root / _CLASSES)
+def read_lists(root: Path, folder: Path, files: ListFiles, domains: Sequence[str]) -> Reading:
+    """The lists in `folder`, of images in `root`. Classes are the lines of `classes.txt`, or else the labels used."""
+    names = _class_names(folder / _CLASSES)
     reading = Reading()
     for domain in domains:
         train, test = files[domain].get("train") or files[domain].get(""), files[domain].get("test")
         if train is None:
-            raise InputError(f"domain {domain} has no training list: add {domain}_train.txt or {domain}.txt to {root}")
-        reading.domains[domain] = Split(_labels(train, domain, names), _labels(test, domain, names) if test else None)
+            raise InputError(
+                f"domain {domain} has no training list: add {domain}_train.txt or {domain}.txt to {folder}"
+            )
+        reading.domains[domain] = Split(
+            _labels(root, train, domain, names), _labels(root, test, domain, names) if test else None
+        )
         reading.notes += [f"Left out {path.name}." for path in files[domain].values() if path not in (train, test)]
     lists = {path for parts in files.values() for path in parts.values()}
-    reading.notes += [f"Left out {path.name}: not a list of images." for path in _text_files(root) if path not in lists]
+    others = [path for path in _text_files(folder) if path not in lists]
+    reading.notes += [f"Left out {path.name}: not a list of images." for path in others]
     reading.classes = names or sorted(reading.labels_in_use(), key=int)
     return reading
 
@@ -75,9 +80,9 @@ def _class_names(path: Path) -> list[str]:
     return names
 
 
-def _labels(file: Path, domain: str, class_names: list[str]) -> Labels:
+def _labels(root: Path, file: Path, domain: str, class_names: list[str]) -> Labels:
     lines = list(_parse(file))
-    locate = _locator(file, domain, lines)
+    locate = _locator(root, file, domain, lines)
     labels: Labels = {}
     for number, path, label in lines:
         if class_names and label >= len(class_names):
@@ -98,7 +103,7 @@ def _parse(file: Path) -> Iterator[_Line]:
         yield _Line(number, PurePosixPath(match["path"].replace("\\", "/")), int(match["label"]))
 
 
-def _locator(file: Path, domain: str, lines: list[_Line]) -> Callable[[PurePosixPath], PurePosixPath]:
+def _locator(root: Path, file: Path, domain: str, lines: list[_Line]) -> Callable[[PurePosixPath], PurePosixPath]:
     """How this list's paths map to files here. Published lists carry their authors' own prefixes.
 
     One rule serves the whole list, so that a missing file is never taken for another of the same name.
@@ -114,7 +119,10 @@ def _locator(file: Path, domain: str, lines: list[_Line]) -> Callable[[PurePosix
     depths = sorted(range(len(sample[0].parts)), key=lambda depth: depth == 0 and sample[0].is_absolute())
     rules = [without_prefix(depth, inserted) for depth in depths for inserted in ("", "images")]
     rules.append(lambda path: domain / path)
-    found = [sum((file.parent / rule(path)).is_file() for path in sample) for rule in rules]
+    found = [sum((root / rule(path)).is_file() for path in sample) for rule in rules]
     if not any(found):
-        raise InputError(f"{file} lists images that are not in {file.parent}, such as {sample[0]}")
+        raise InputError(
+            f"{file} lists images that are not in {root}, such as {sample[0]}; "
+            "give the images' folder as DATA, and the lists' as --lists"
+        )
     return rules[found.index(max(found))]

@@ -17,6 +17,7 @@ class Folders:
     source: str
     targets: Sequence[str] | None  # None for every other folder that holds images
     validation: Path | None
+    source_free: bool = False
 
     def target_images(self, notes: list[str]) -> dict[str, list[str]]:
         """The names of each target's images."""
@@ -53,14 +54,16 @@ class Folders:
         domains = [self.source, *targets]
         if self.validation:
             samples += _validation_samples(self.validation, domains, index_of, notes)
-        return Dataset(self.root, domains, classes, samples, notes, labelled=False)
+        return Dataset(self.root, domains, classes, samples, notes, labelled=False, source_free=self.source_free)
 
     def _domains(self, targets: Sequence[str] | None) -> list[str]:
         require_folder(self.root, "data")
         found = [folder.name for folder in subfolders(self.root) if not self._is_validation(folder)]
-        return choose_domains(found, self.source, targets, f"the folders in {self.root}")
+        return choose_domains(found, self.source, targets, f"the folders in {self.root}", self.source_free)
 
     def _source(self, known: Sequence[str], notes: list[str]) -> Labels:
+        if self.source_free:
+            return {}
         reading = read_folders(self.root, [self.source])
         notes += reading.notes
         # A folder that differs from a known class only in letter case is that class, unless both folders are there.

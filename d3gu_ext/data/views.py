@@ -1,10 +1,13 @@
 """From cached pixels to a network's input: the paper's training and test transforms, a batch at a time."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+
+from d3gu_ext.data.transfer import to_device
 
 _ATTEMPTS = 10
 
@@ -29,15 +32,21 @@ class Views:
 
     def random(self, pixels: Tensor, min_area: float, flip: bool) -> Tensor:
         """Random resized crops [B, 3, size, size] of bytes [B, S, S, 3], drawn from torch's CPU generator."""
-        boxes = random_boxes(len(pixels), self.stored_size, min_area).to(pixels.device)
+        boxes = to_device(random_boxes(len(pixels), self.stored_size, min_area), pixels.device)
         crops = resized_crops(self._normalised(pixels), boxes, self.size)
         if not flip:
             return crops
-        flipped = (torch.rand(len(pixels), 1, 1, 1) < 0.5).to(pixels.device)
+        flipped = to_device(torch.rand(len(pixels), 1, 1, 1) < 0.5, pixels.device)
         return torch.where(flipped, crops.flip(-1), crops)
 
+    def strong(self, pixels: Tensor, device: torch.device, seeds: Sequence[int] | None = None) -> Tensor:
+        """Strong views [B, 3, size, size] on `device`, of bytes [B, S, S, 3] on the CPU."""
+        from d3gu_ext.data.strong import strong_views  # torchvision takes a second or two, and few runs need it
+
+        return self._normalised(to_device(strong_views(pixels, self.size, seeds), device))
+
     def _normalised(self, pixels: Tensor) -> Tensor:
-        mean, std = torch.tensor([self.mean, self.std], device=pixels.device)
+        mean, std = to_device(torch.tensor([self.mean, self.std]), pixels.device)
         return ((pixels / 255 - mean) / std).permute(0, 3, 1, 2).contiguous()
 
 

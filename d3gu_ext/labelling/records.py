@@ -1,6 +1,7 @@
 """What a round asks, and what comes back."""
 
 import re
+from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
@@ -67,3 +68,9 @@ class Answer(Label):
     def voice(self) -> tuple[str, int, str]:
         """Answers with the same voice are one labeller's on one question, so the later replaces the earlier."""
         return self.by, self.round, self.sha256
+
+
+def pick_error(questions: Iterable[Question], classes: Mapping[str, str]) -> float | None:
+    """The percentage of picks whose best guess was wrong, among those whose picture's hash is in `classes`."""
+    picks = [each for each in questions if each.purpose == "pick" and each.sha256 in classes]
+    return 100 * sum(each.guesses[0].label != classes[each.sha256] for each in picks) / len(picks) if picks else None

@@ -17,6 +17,23 @@ class DomainResult(BaseModel):
     picked: int  # in this stage
 
 
+class ConsistencyRate(BaseModel):
+    """How often the prediction is DiaNA's similarity label, on each side of a quantile of the true class's loss."""
+
+    quantile: float
+    well_learnt: float | None
+    underfitted: float | None
+
+
+class Diagnostics(BaseModel):
+    """Of DiaNA's division of the pool when a round was picked; see `samplers.diagnose`."""
+
+    consistency: list[ConsistencyRate]
+    category_accuracy: float | None
+    category_agreement: float | None
+    categories: dict[str, int]
+
+
 class StageResult(BaseModel):
     labels: int  # target images labelled so far
     accuracy: float  # the mean over the targets, with labelled images included, as in the paper
@@ -25,6 +42,8 @@ class StageResult(BaseModel):
     domains: dict[str, DomainResult]
     domain_distances: DomainDistances | None = None
     confusions: list[Confusion] | None = None  # the most frequent, on all targets' test images
+    pick_error: float | None = None  # how many of `picks` the model had wrong when it picked them
+    diagnostics: Diagnostics | None = None
 
 
 class Results(BaseModel):
@@ -71,6 +90,7 @@ class JobStage(Standing):
     revision: int  # of the labels
     domain_distances: DomainDistances | None = None
     confusions: list[Confusion] | None = None  # the most frequent, on the validation and audit images
+    pick_error: float | None = None  # of the round's picks that got a class
 
 
 class JobResults(BaseModel):

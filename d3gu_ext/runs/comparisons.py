@@ -5,7 +5,7 @@ import itertools
 import math
 import re
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,7 +34,7 @@ _AFTER_PRETRAINING = {
     *("sampler", "budget", "stages", "beta", "n_init", "subsample", "temperature", "neighbours", "pseudo_prototypes"),
     *("resample_source", "labelled_batch", "stage_steps", "stage_lr", "tau", "top_k", "strong_views"),
     *("source_weight", "consistency_weight", "entropy_weight", "consistency_sets", "entropy_sets"),
-    *("mme_weight", "shot_weight", "labelled_epochs"),
+    *("stage_epochs", "budget_share", "labelled_epochs", "mme_weight", "shot_weight", "labelled_epochs"),
 }
 
 
@@ -74,12 +74,16 @@ def compare(
     _check_folder(out)
     points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
-    def parse(*overrides: Mapping[str, Any]) -> Settings:
-        return parse_settings(ChainMap(*map(dict, overrides), settings), Path(config).expanduser() if config else None)
+    def parse(*overrides: Mapping[str, Any], say: Callable[[str], None] = lambda note: None) -> Settings:
+        given = ChainMap(*map(dict, overrides), settings)
+        return parse_settings(given, Path(config).expanduser() if config else None, say)
 
     module, sampler = take_code(settings)
     samplers = [take_code(point)[1] or sampler for point in points]
-    tasks = dict(_tasks(Path(data).expanduser(), sources, parse({"source": ""}, points[0]).targets, pairs))
+    first = parse({"source": ""}, points[0], say=progress.say)
+    if first.from_run:
+        raise InputError("compare pretrains its own models; from_run is for experiment and start")
+    tasks = dict(_tasks(Path(data).expanduser(), sources, first, pairs))
     jobs = []
     for (task, dataset), seed, (variant, point) in itertools.product(tasks.items(), seeds, enumerate(points)):
         filled = _checked(parse(_domains(dataset), {"seed": seed}, point), dataset)
@@ -108,8 +112,8 @@ def compare(
 
 
 def _check_axes(axes: Mapping[str, list[Any]], seeds: Sequence[int], settings: Mapping[str, Any]) -> None:
-    for name in ("source", "seed", "targets"):
-        if name in axes or (name in settings and name != "targets"):
+    for name in ("source", "seed", "targets", "lists"):
+        if name in axes or (name in settings and name in ("source", "seed")):
             raise InputError(f"{name} is not a setting to compare; sources, pairs and seeds say what is run")
     if any(isinstance(backbone, nn.Module) for backbone in axes.get("backbone", [])):
         raise InputError("a backbone of your own cannot be in the grid; give it as backbone=")
@@ -133,15 +137,15 @@ def _check_folder(out: Path) -> None:
 
 
 def _tasks(
-    root: Path, sources: Sequence[str] | None, targets: Sequence[str] | None, pairs: bool
+    root: Path, sources: Sequence[str] | None, settings: Settings, pairs: bool
 ) -> Iterator[tuple[Task, Dataset]]:
-    domains = find_domains(root, ignore=holds_only_runs)
+    domains = find_domains(root, holds_only_runs, settings.lists)
     if not (sources or domains):
         raise InputError(f"{root} has no domains")
     for source in dict.fromkeys(sources or domains):
-        others = [domain for domain in targets or domains if domain != source]
+        others = [domain for domain in settings.targets or domains if domain != source]
         for chosen in [[other] for other in others] if pairs and others else [others]:
-            dataset = find_dataset(root, source, chosen, ignore=holds_only_runs)
+            dataset = find_dataset(root, source, chosen, holds_only_runs, settings.lists)
             benchmark = recognise(dataset)
             in_paper = benchmark.name if benchmark and len(dataset.domains) == len(benchmark.epochs) else None
             yield Task(f"{source}→{chosen[0]}" if pairs else source, in_paper, plain_name(source)), dataset

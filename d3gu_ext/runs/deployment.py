@@ -25,8 +25,8 @@ from d3gu_ext.runs.files import write_atomically
 from d3gu_ext.runs.folder import RunFolder
 from d3gu_ext.runs.preparation import take_code
 from d3gu_ext.training.backbones import Backbone, backbone_of, check_same_backbone
+from d3gu_ext.training.caches import feature_cache
 from d3gu_ext.training.devices import find_device, seeded, torch_defaults
-from d3gu_ext.training.inputs import feature_cache
 from d3gu_ext.training.predictor import Predictor
 from d3gu_ext.training.settings import parse_settings
 
@@ -124,10 +124,11 @@ def _probabilities(
     """A batch at a time. A frozen backbone's features come from the cache, which has the run's own images already."""
     predictor, paths = model.predictor.to(model.device), [root / name for name in hashes]
     if predictor.frozen:
-        cache.check_space(list(hashes.values()))
-        rows, positions = cache.load(paths, list(hashes.values()), progress, "Encoding")
+        positions = cache.fill(paths, list(hashes.values()), progress, "Encoding")
         for start in range(0, len(paths), _BATCH):
-            yield predictor.from_encoded(torch.from_numpy(rows[positions[start : start + _BATCH]]).to(model.device))
+            yield predictor.from_encoded(
+                torch.from_numpy(cache.read(positions[start : start + _BATCH])).to(model.device)
+            )
         return
     with progress.bar("Predicting", len(paths)) as advance:
         for pixels in in_batches(lambda path: decode(path, predictor.views.stored_size), paths, _BATCH):

@@ -16,6 +16,7 @@ from d3gu_ext.report.results import Results
 from d3gu_ext.runs.folder import Manifest, RunFolder, holds_only_runs
 from d3gu_ext.runs.loop import StageLoop
 from d3gu_ext.runs.oracle import Oracle
+from d3gu_ext.runs.origin import find_origin
 from d3gu_ext.runs.preparation import prepare, take_code
 from d3gu_ext.runs.samplers import find_sampler
 from d3gu_ext.samplers import Sampler
@@ -42,9 +43,11 @@ def experiment(
     [0, 20, 40, 60, 80]
     """
     module, sampler = take_code(settings)
-    given = parse_settings(settings, Path(config).expanduser() if config else None)
     folder, progress = RunFolder(Path(out).expanduser()), Progress(quiet)
-    dataset = find_dataset(Path(data).expanduser(), given.source, given.targets, ignore=holds_only_runs)
+    given, classes = parse_settings(settings, Path(config).expanduser() if config else None, progress.say), []
+    if origin := find_origin(given, folder):
+        given, classes = origin.settings(given), origin.manifest.classes
+    dataset = find_dataset(Path(data).expanduser(), given.source, given.targets, holds_only_runs, given.lists, classes)
     return run_experiment(folder, dataset, given, progress, module=module, sampler=sampler)
 
 
@@ -63,7 +66,7 @@ def run_experiment(
     sampler = sampler or find_sampler(settings)
     check_picking(settings, dataset)
     folder.check_settings(settings)
-    prepared = prepare(dataset, settings, device, module, progress)
+    prepared = prepare(folder, dataset, settings, device, module, progress)
     dataset = prepared.dataset
     check_picking(settings, dataset)
 
@@ -100,6 +103,11 @@ def _data_hash(dataset: Dataset, hashes: Sequence[bytes]) -> str:
 def _plan(settings: Settings, dataset: Dataset, device: torch.device) -> str:
     benchmark = recognise(dataset) if settings.recipe == "paper" else None
     recipe = f"{settings.recipe} for {benchmark.name}" if benchmark else settings.recipe
-    each_stage = f"{count(settings.budget, 'pick')} and {count(settings.stage_steps, 'step')}"
-    then = f", then {count(settings.stages, 'stage')} of {each_stage}" if settings.stages else ""
-    return f"Recipe {recipe}, {settings.backbone} on {device}: {count(settings.pretrain_steps, 'step')}{then}"
+    steps = count(settings.stage_steps, "step")
+    if settings.labelled_epochs:
+        steps = f"{count(settings.labelled_epochs, 'epoch')} of the labels"
+    plan = [] if settings.from_run or settings.load_from else [count(settings.pretrain_steps, "step")]
+    if settings.stages:
+        plan.append(f"{count(settings.stages, 'stage')} of {count(settings.budget, 'pick')} and {steps}")
+    recipe += " with propagation" if settings.propagation else ""
+    return f"Recipe {recipe}, {settings.backbone} on {device}: {', then '.join(plan) or 'no training'}"

@@ -17,7 +17,7 @@ from d3gu_ext.data.text import read_text
 from d3gu_ext.labelling.ledger import Ledger
 from d3gu_ext.labelling.records import Label, Question
 from d3gu_ext.report.analyses import Overview
-from d3gu_ext.report.results import JobResults, Results
+from d3gu_ext.report.results import Diagnostics, JobResults, Results
 from d3gu_ext.runs.files import remove_partial_files, write_atomically
 from d3gu_ext.training.settings import Settings
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 FORMS = ("label.html", "label-studio.json", "label-studio.xml")  # what a job's round offers beside picks.csv
 _LOCK = ".lock"
-FREE_SETTINGS = {"stages", "device", "checkpoint_minutes", "skip_broken"}  # these leave finished stages valid
+FREE_SETTINGS = {"stages", "device", "checkpoint_minutes", "skip_broken", "lists"}  # they leave stages valid
 
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -72,6 +72,10 @@ class Prototype(BaseModel):
 
 class Prototypes(BaseModel):
     prototypes: list[Prototype]
+
+
+class Sets(BaseModel):
+    sets: dict[str, list[str]]  # the paths of the images that the sampler set apart for training
 
 
 def is_run_folder(path: Path) -> bool:
@@ -166,6 +170,9 @@ class RunFolder:
     def job_results(self) -> JobResults:
         return self._read_if_there("results.json", JobResults) or JobResults()
 
+    def has_model(self) -> bool:
+        return (self.path / "results.json").exists()
+
     def finish_stage(self, weights: dict[str, Tensor], results: Results | JobResults) -> None:
         """A stage counts as done once `results.json` lists it, so that file is written after the weights."""
         stage = len(results.stages) - 1
@@ -226,6 +233,19 @@ class RunFolder:
     def prototypes(self, number: int) -> list[Prototype]:
         saved = self._read_if_there(f"round-{number}/prototypes.json", Prototypes)
         return saved.prototypes if saved else []
+
+    def save_sets(self, number: int, sets: dict[str, list[str]]) -> None:
+        self._write(f"round-{number}/sets.json", Sets(sets=sets))
+
+    def sets(self, number: int) -> dict[str, list[str]]:
+        saved = self._read_if_there(f"round-{number}/sets.json", Sets)
+        return saved.sets if saved else {}
+
+    def save_diagnostics(self, number: int, diagnostics: Diagnostics) -> None:
+        self._write(f"round-{number}/diagnostics.json", diagnostics)
+
+    def diagnostics(self, number: int) -> Diagnostics | None:
+        return self._read_if_there(f"round-{number}/diagnostics.json", Diagnostics)
 
     def save_overview(self, number: int, overview: Overview) -> None:
         if self.overview(number) != overview:  # a round that is picked again after a kill has it already

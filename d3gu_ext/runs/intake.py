@@ -15,7 +15,7 @@ from d3gu_ext.training.settings import Settings
 def folders_of(job: Job, settings: Settings) -> Folders:
     root = Path(job.data)
     validation = root / job.validation if job.validation else None
-    return Folders(root, settings.source, settings.targets, validation)
+    return Folders(root, settings.source, settings.targets, validation, source_free=settings.from_run is not None)
 
 
 def take_in(

@@ -13,6 +13,7 @@ from d3gu_ext.runs.experiments import check_picking
 from d3gu_ext.runs.folder import Job, Manifest, RunFolder, is_run_folder
 from d3gu_ext.runs.intake import folders_of, take_in
 from d3gu_ext.runs.loop import StageLoop
+from d3gu_ext.runs.origin import find_origin
 from d3gu_ext.runs.person import Person
 from d3gu_ext.runs.preparation import Prepared, prepare, take_code
 from d3gu_ext.runs.samplers import find_sampler
@@ -35,10 +36,14 @@ def start(
 ) -> None:
     """Writes nothing until all input is checked. Called again with the same arguments, it goes on."""
     module, sampler = take_code(options)
-    given = folder.as_begun(_anchored(parse_settings(options, config)))
+    given, known = folder.as_begun(_anchored(parse_settings(options, config, progress.say))), []
+    if given.lists or given.load_from:
+        raise InputError("lists and load_from are for experiments; a labelling job reads class folders")
+    if origin := find_origin(given, folder):
+        given, known = origin.settings(given), origin.manifest.classes
     folders = folders_of(job, given)
     stored = folder.manifest() if is_run_folder(folder.path) else None
-    classes = ClassNames(stored.classes if stored else folders.classes(), new_classes).names
+    classes = ClassNames(stored.classes if stored else folders.classes(known), new_classes).names
     dataset = folders.dataset(classes)
     # Targets that the user left open stay open, for folders that come later; and no number of stages is set.
     settings = with_recipe(given, dataset).model_copy(update={"targets": given.targets, "stages": 0})
@@ -51,7 +56,7 @@ def start(
     else:
         raise InputError(f"{folder.path} holds another run; use d3gu-run continue, or choose another --out")
     take_in(folder, folders, dataset.classes, sources)  # only to refuse bad answers before the long work
-    prepared = prepare(dataset, settings, device, module, progress)
+    prepared = prepare(folder, dataset, settings, device, module, progress)
     if stored:
         check_same_backbone(stored.backbone_hash, prepared.backbone_hash)
 
@@ -78,7 +83,7 @@ def advance(folder: RunFolder, manifest: Manifest, job: Job, options: dict[str, 
     device, sampler = find_device(settings.device), sampler or find_sampler(settings)
     dataset = folders_of(job, settings).dataset(manifest.classes)
     _check_sizes(settings, dataset, job.audit if manifest.job and job.audit > manifest.job.audit else 0)
-    prepared = prepare(dataset, settings, device, module, progress)
+    prepared = prepare(folder, dataset, settings, device, module, progress)
     check_same_backbone(manifest.backbone_hash, prepared.backbone_hash)
     folder.save_manifest(manifest.model_copy(update={"settings": settings, "classes": dataset.classes, "job": job}))
     _run(folder, prepared, sampler, settings, job, progress)

@@ -1,16 +1,20 @@
-"""The targets' hidden labels, which an experiment reads only to answer picks and to score predictions."""
+"""The targets' hidden labels, which an experiment reads only to answer picks and to score the model."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import asdict
 from statistics import fmean
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from d3gu_ext.data.dataset import Dataset
 from d3gu_ext.data.errors import InputError, count
-from d3gu_ext.labelling.records import Label, Purpose, Question
+from d3gu_ext.labelling.records import Label, Purpose, Question, pick_error
 from d3gu_ext.report.analyses import most_confused
-from d3gu_ext.report.results import DomainResult, StageResult
+from d3gu_ext.report.results import Diagnostics, DomainResult, StageResult
 from d3gu_ext.runs.folder import RunFolder
+from d3gu_ext.samplers import Division, diagnose
 
 
 class Oracle:
@@ -39,6 +43,11 @@ class Oracle:
     def has_answered(self, number: int) -> bool:
         return self._folder.labels(number) is not None
 
+    def diagnose(self, number: int, pool: np.ndarray, division: Division, logits: Tensor) -> None:
+        truth = torch.tensor([self._dataset.samples[row].label for row in pool], device=logits.device)
+        logits = torch.nn.functional.pad(logits, (0, len(self._dataset.classes) - logits.shape[1]), value=-torch.inf)
+        self._folder.save_diagnostics(number, Diagnostics(**asdict(diagnose(division, logits, truth))))
+
     def ask(self, number: int, questions: Sequence[Question]) -> None:
         samples, classes = self._dataset.samples, self._dataset.classes
         self._folder.save_labels(
@@ -52,6 +61,9 @@ class Oracle:
     def score(self, predictions: np.ndarray, previous: np.ndarray | None) -> str:
         stage = len(self.results.stages)
         result = score(self._dataset, predictions, self.labels(stage), picks=list(self._round(stage)) if stage else [])
+        answers = {each.sha256: each.label for each in self._folder.labels(stage) or []}
+        result.pick_error = pick_error(self._folder.questions(stage), answers)
+        result.diagnostics = self._folder.diagnostics(stage)
         self.results.stages.append(result)
         return f"{result.accuracy:.1f}% with {count(result.labels, 'target label')}"
 

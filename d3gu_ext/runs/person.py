@@ -5,17 +5,19 @@ import heapq
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from torch import Tensor
 
 from d3gu_ext.data.dataset import SOURCE, Dataset
 from d3gu_ext.data.decode import in_batches
 from d3gu_ext.data.errors import count, some
 from d3gu_ext.labelling import label_studio
 from d3gu_ext.labelling.page import label_page
-from d3gu_ext.labelling.records import DISPUTED, NO_CLASS, UNUSABLE, Purpose, Question
+from d3gu_ext.labelling.records import DISPUTED, NO_CLASS, UNUSABLE, Purpose, Question, pick_error
 from d3gu_ext.report.analyses import most_confused
 from d3gu_ext.report.results import Accuracy, JobStage, Standing
 from d3gu_ext.report.thumbnails import preview
 from d3gu_ext.runs.folder import FORMS, RunFolder
+from d3gu_ext.samplers import Division
 from d3gu_ext.training.settings import Settings
 
 
@@ -94,6 +96,9 @@ class Person:
     def has_answered(self, number: int) -> bool:
         return self.results.stages[number - 1].digest != self._digest
 
+    def diagnose(self, number: int, pool: np.ndarray, division: Division, logits: Tensor) -> None:
+        """Nobody knows the classes of the pool."""
+
     def ask(self, number: int, questions: Sequence[Question]) -> None:
         self._remember(audited=(question.sha256 for question in questions if question.purpose == "audit"))
         if all(self._folder.round_file(number, name).exists() for name in FORMS):
@@ -131,6 +136,7 @@ class Person:
                 audit_size=len(self._in(domain, self._audit)),
             )
 
+        answers = {self._hashes[row]: self._answers[row] for row in labels}
         known = self._validation | audit
         confusions = most_confused(np.array([*known.values()], int), predictions[[*known]], self._dataset.classes)
         self.results.stages.append(
@@ -142,6 +148,7 @@ class Person:
                 labels_digest=labels_digest,
                 revision=self._ledger.revision,
                 confusions=confusions if known else None,
+                pick_error=pick_error(self._folder.questions(len(self.results.stages)), answers),
             )
         )
         return f"trained with {count(len(labels), 'target label')}"

@@ -1,18 +1,23 @@
 """What experiments and labelling jobs do between their quick checks and their first write."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from d3gu_ext.data.dataset import Dataset
+from d3gu_ext.data.errors import InputError
 from d3gu_ext.data.inspection import inspect_images
 from d3gu_ext.data.progress import Progress
+from d3gu_ext.runs.folder import RunFolder
+from d3gu_ext.runs.origin import find_origin
 from d3gu_ext.runs.samplers import name_of
 from d3gu_ext.samplers import Sampler
 from d3gu_ext.training.backbones import MODULE, backbone_of
 from d3gu_ext.training.learner import LearnerFactory
+from d3gu_ext.training.official_weights import read_official
 from d3gu_ext.training.settings import Settings
 
 
@@ -22,6 +27,7 @@ class Prepared:
     hashes: list[bytes]  # by row
     backbone_hash: str
     factory: LearnerFactory
+    origin_weights: dict[str, Tensor] | None  # of the run that this one starts from, until it has a stage of its own
 
 
 def take_code(settings: dict[str, Any]) -> tuple[nn.Module | None, Sampler | None]:
@@ -35,13 +41,24 @@ def take_code(settings: dict[str, Any]) -> tuple[nn.Module | None, Sampler | Non
 
 
 def prepare(
-    dataset: Dataset, settings: Settings, device: torch.device, module: nn.Module | None, progress: Progress
+    folder: RunFolder,
+    dataset: Dataset,
+    settings: Settings,
+    device: torch.device,
+    module: nn.Module | None,
+    progress: Progress,
 ) -> Prepared:
     """Loads the backbone, which may mean a download, and then reads every image."""
     for line in dataset.describe():
         progress.say(line)
     backbone = backbone_of(settings, module)
+    if settings.top_k and settings.top_k > backbone.dim:
+        raise InputError(f"top_k must be at most the backbone's {backbone.dim:,} features, got {settings.top_k:,}")
+    if settings.load_from and not folder.has_model():
+        read_official(Path(settings.load_from).expanduser())  # only to refuse a bad file before the long work
     factory = LearnerFactory(backbone, settings, device)
     dataset, hashes = inspect_images(dataset, factory.cache.positions(), settings.skip_broken, progress)
     factory.cache.check_space(hashes)
-    return Prepared(dataset, hashes, backbone.fingerprint, factory)
+    origin = None if folder.has_model() else find_origin(settings, folder)
+    weights = origin.weights(settings, backbone.fingerprint, hashes, progress) if origin else None
+    return Prepared(dataset, hashes, backbone.fingerprint, factory, weights)

@@ -2,9 +2,10 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -74,6 +75,13 @@ class Part:
     chances: np.ndarray | None = None  # to draw the rows of its only group with replacement
 
 
+class Rows(NamedTuple):
+    """Of one step, by the name of each part that has any."""
+
+    plain: dict[str, np.ndarray]
+    strong: dict[str, np.ndarray]  # the same rows, or none
+
+
 def source_part(data: TrainingSet, settings: Settings) -> Part:
     resample = settings.resample_source and len(data.labels) > len(data.source) > 0
     return Part([data.source], settings.source_batch, chances=data.source_chances() if resample else None)
@@ -89,15 +97,20 @@ def labelled_part(data: TrainingSet, settings: Settings) -> Part:
     return Part(groups, settings.labelled_batch, drop_last=False)
 
 
-def batches(parts: Mapping[str, Part], seed: int) -> Iterator[dict[str, np.ndarray]]:
-    """Without end, the rows of each part that has any."""
+def batches(parts: Mapping[str, Part], seed: int) -> Iterator[Rows]:
+    """Without end."""
     seeds = np.random.SeedSequence(seed)
     streams = {
         name: [_stream(rows, part, np.random.default_rng(*seeds.spawn(1))) for rows in part.groups if len(rows)]
         for name, part in parts.items()
     }
     while True:
-        yield {name: np.concatenate([next(group) for group in groups]) for name, groups in streams.items() if groups}
+        plain = {name: join(map(next, groups)) for name, groups in streams.items() if groups}
+        yield Rows(plain, {name: rows if parts[name].strong else rows[:0] for name, rows in plain.items()})
+
+
+def join(groups: Iterable[np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.empty(0, np.int64), *groups])
 
 
 def _stream(rows: np.ndarray, part: Part, random: np.random.Generator) -> Iterator[np.ndarray]:

@@ -1,73 +1,84 @@
 """What the trainer is fed: cached pixels when the backbone trains, cached features when it is frozen."""
 
-from typing import Protocol
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from d3gu_ext.data.cache import RowCache
-from d3gu_ext.data.errors import InputError
+from d3gu_ext.data.transfer import read_ahead, to_device
 from d3gu_ext.data.views import Views
-from d3gu_ext.training.backbones import Backbone
-from d3gu_ext.training.devices import mixed_precision
+
+
+class Wanted(NamedTuple):
+    """The rows of one step, to be given in this order."""
+
+    plain: np.ndarray
+    strong: np.ndarray
 
 
 class Inputs(Protocol):
-    """The model's input, on its device, for rows [B] of a data set."""
+    """The model's input, on its device, for batches of a data set's rows."""
 
-    def for_training(self, rows: np.ndarray, strong: np.ndarray) -> Tensor:
-        """Plain views of `rows`, and then strong views of the rows `strong`."""
+    def for_testing(self, batches: Iterable[np.ndarray]) -> Iterator[Tensor]: ...
 
-    def for_testing(self, rows: np.ndarray) -> Tensor: ...
+    def for_training(self, steps: Iterable[Wanted], strong_rows: np.ndarray) -> Iterator[Tensor]:
+        """`strong_rows` are all that any step may want in a strong view, sorted.
+
+        It may read ahead, but draws a step's random numbers, from torch's CPU generator, only once asked for that step.
+        """
 
 
+@dataclass(frozen=True)
 class Features:
-    """A frozen backbone's features [N, D], all on the device."""
+    """A frozen backbone's features, all on the device."""
 
-    def __init__(self, features: Tensor) -> None:
-        self._features = features
+    features: Tensor  # [N, D]
+    encode_strong: Callable[[np.ndarray], np.ndarray] | None = None  # rows [R] to features of a few views [R, V, D]
 
-    def for_testing(self, rows: np.ndarray) -> Tensor:
-        return self._features[torch.from_numpy(rows).to(self._features.device)]
+    def for_testing(self, batches: Iterable[np.ndarray]) -> Iterator[Tensor]:
+        return map(self._of, batches)
 
-    def for_training(self, rows: np.ndarray, strong: np.ndarray) -> Tensor:
-        return self.for_testing(np.concatenate([rows, strong]))
+    def for_training(self, steps: Iterable[Wanted], strong_rows: np.ndarray) -> Iterator[Tensor]:
+        if not (len(strong_rows) and self.encode_strong):
+            return self.for_testing(step.plain for step in steps)
+        device = self.features.device
+        views = to_device(self.encode_strong(strong_rows), device)
+
+        def with_strong(step: Wanted) -> Tensor:
+            rows, view = strong_rows.searchsorted(step.strong), torch.randint(views.shape[1], step.strong.shape)
+            return torch.cat([self._of(step.plain), views[to_device(rows, device), to_device(view, device)]])
+
+        return map(with_strong, steps)
+
+    def _of(self, rows: np.ndarray) -> Tensor:
+        return self.features.index_select(0, to_device(rows, self.features.device))
 
 
+@dataclass(frozen=True)
 class Images:
-    """Decoded images that stay on disk; row i is `pixels[positions[i]]`. Views of them are made on the device."""
+    """Decoded images that stay on disk. All views of them but the strong ones are made on the device."""
 
-    def __init__(
-        self, pixels: np.ndarray, positions: np.ndarray, views: Views, min_area: float, flip: bool, device: torch.device
-    ) -> None:
-        self._pixels, self._positions, self._device = pixels, positions, device
-        self._views, self._min_area, self._flip = views, min_area, flip
+    pixels: RowCache
+    positions: np.ndarray  # of each row in the cache
+    views: Views
+    min_area: float
+    flip: bool
+    device: torch.device
 
-    def for_training(self, rows: np.ndarray, strong: np.ndarray) -> Tensor:
-        return self._views.random(self._read(np.concatenate([rows, strong])), self._min_area, self._flip)
+    def for_testing(self, batches: Iterable[np.ndarray]) -> Iterator[Tensor]:
+        return (self.views.centre(to_device(pixels, self.device)) for pixels in self._read(batches))
 
-    def for_testing(self, rows: np.ndarray) -> Tensor:
-        return self._views.centre(self._read(rows))
+    def for_training(self, steps: Iterable[Wanted], strong_rows: np.ndarray) -> Iterator[Tensor]:
+        steps, ahead = itertools.tee(steps)
+        for step, pixels in zip(steps, self._read(map(np.concatenate, ahead)), strict=True):
+            plain, strong = pixels.split([len(step.plain), len(step.strong)])
+            images = self.views.random(to_device(plain, self.device), self.min_area, self.flip)
+            yield torch.cat([images, self.views.strong(strong, self.device)]) if len(strong) else images
 
-    def _read(self, rows: np.ndarray) -> Tensor:
-        return torch.from_numpy(self._pixels[self._positions[rows]]).to(self._device)
-
-
-def pixel_cache(views: Views) -> RowCache:
-    size = views.stored_size
-    return RowCache(f"pixels/{size}", size, (size, size, 3), np.uint8, lambda pixels: pixels)
-
-
-def feature_cache(backbone: Backbone, device: torch.device, bf16: bool) -> RowCache:
-    @torch.no_grad()
-    def encode(pixels: np.ndarray) -> np.ndarray:
-        images = backbone.views.centre(torch.from_numpy(pixels).to(device))
-        with mixed_precision(bf16, device):
-            features = backbone.module.to(device)(images).float().cpu().numpy()
-        if not np.isfinite(features).all():
-            raise InputError("the backbone returns NaN or infinite features for some of the images")
-        return features
-
-    name = f"features/{backbone.fingerprint[:24]}-{backbone.response[:8]}-{'bf16' if bf16 else 'fp32'}"
-    return RowCache(name, backbone.views.stored_size, (backbone.dim,), np.float32, encode)
+    def _read(self, batches: Iterable[np.ndarray]) -> Iterator[Tensor]:
+        return read_ahead(self.pixels, (self.positions[rows] for rows in batches), self.device)

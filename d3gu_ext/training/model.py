@@ -34,7 +34,7 @@ class Model(nn.Module):
         return self.activation(self.bottleneck(self.backbone(inputs)))
 
     def inherit(self, weights: dict[str, Tensor], their_targets: Sequence[str], targets: Sequence[str]) -> None:
-        """Takes the weights of a model that may have had fewer classes, and other targets.
+        """Takes the weights of a model that may have had fewer classes, other targets, or a discriminator too.
 
         Each class and target that it had keeps its outputs, and a new one stays as it was initialised.
         """
@@ -49,7 +49,7 @@ class Model(nn.Module):
                 outputs = dict(zip(targets, own[name][-len(targets) :].cpu(), strict=True))
                 outputs |= zip(their_targets, theirs, strict=True)
                 weights[name] = torch.cat([shared, torch.stack([outputs[target] for target in targets])])
-        self.load_state_dict(weights)
+        self.load_state_dict({name: weights[name] for name in own})
 
 
 class Standardise(nn.Module):

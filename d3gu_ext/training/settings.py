@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -22,6 +22,7 @@ from pydantic import (
 
 from d3gu_ext.data.errors import InputError
 from d3gu_ext.data.text import read_text
+from d3gu_ext.training.official import is_official, official_settings
 
 Category = Literal["cc", "uc", "ui", "ci"]  # DiaNA's: confident or uncertain, and consistent or inconsistent
 
@@ -38,12 +39,16 @@ class Settings(BaseModel):
 
     source: str
     targets: list[str] | None = None
+    lists: str | None = None
+    from_run: str | None = None
+    load_from: str | None = None
     skip_broken: bool = False
     recipe: Literal["frozen", "finetune", "paper"] = "frozen"
     seed: NonNegativeInt = 0
 
     sampler: str = "gu-kmeans"
     budget: PositiveInt = 30
+    budget_share: Annotated[float, Field(gt=0, le=1)] | None = None
     stages: NonNegativeInt = 4
     beta: NonNegativeFloat = 4.0
     n_init: PositiveInt = 1
@@ -79,9 +84,11 @@ class Settings(BaseModel):
     target_batch: PositiveInt = 32
     labelled_batch: PositiveInt = 8
     pretrain_steps: PositiveInt = 400
+    pretrain_epochs: PositiveInt | None = None
     pretrain_lr: PositiveFloat = 0.01
     stage_steps: PositiveInt = 120
     labelled_epochs: PositiveInt | None = None
+    stage_epochs: PositiveInt | None = None
     stage_lr: PositiveFloat = 0.005
     optimiser: Literal["sgd", "adam", "adadelta"] = "sgd"
     weight_decay: NonNegativeFloat = 0.0005
@@ -93,10 +100,17 @@ class Settings(BaseModel):
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     checkpoint_minutes: NonNegativeFloat = 3.0
 
+    @property
+    def divides_pool(self) -> bool:
+        """Whether rounds need DiaNA's four categories."""
+        return "diana" in (self.sampler, self.objective)
+
     @model_validator(mode="before")
     @classmethod
-    def _without_domain_loss(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """The other objectives have none, unless one is given."""
+    def _with_implied(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Only D³GU's objective comes with a domain loss, which needs a source. Another run knows its own source."""
+        if given.get("from_run") is not None:
+            return {"loss": "none", "source": ""} | given
         return given if given.get("objective", "d3gu") == "d3gu" else {"loss": "none"} | given
 
     @field_validator("consistency_sets", "entropy_sets", mode="before")
@@ -116,10 +130,17 @@ class Settings(BaseModel):
     def _as_text(cls, value: object) -> str:
         return str(value)  # it may be a Path or a torch.device
 
+    @field_validator("lists", "from_run", "load_from", mode="before")
+    @classmethod
+    def _as_path(cls, value: object) -> str | None:
+        return None if value is None else str(Path(str(value)))
 
-def parse_settings(given: Mapping[str, object], config: Path | None = None) -> Settings:
+
+def parse_settings(
+    given: Mapping[str, object], config: Path | None = None, say: Callable[[str], None] = lambda note: None
+) -> Settings:
     """The settings of the YAML file `config`, overridden by those `given`."""
-    from_file = _read_config(config) if config else {}
+    from_file = _read_config(config, given, say) if config else {}
     try:
         return Settings.model_validate({**from_file, **given})
     except ValidationError as error:
@@ -130,7 +151,7 @@ def parse_settings(given: Mapping[str, object], config: Path | None = None) -> S
         raise InputError("; ".join(problems)) from None
 
 
-def _read_config(path: Path) -> dict[str, object]:
+def _read_config(path: Path, given: Mapping[str, object], say: Callable[[str], None]) -> dict[str, object]:
     text = read_text(path)
     try:
         content, tree = yaml.safe_load(text), yaml.compose(text, yaml.SafeLoader)
@@ -141,6 +162,8 @@ def _read_config(path: Path) -> dict[str, object]:
         return {}
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold lines of `setting: value`")
+    if is_official(content):
+        return official_settings(path, tree, given, say)
     keys = [str(key.value).replace("-", "_") for key, _ in tree.value]
     if repeated := [key for key in keys if keys.count(key) > 1]:  # PyYAML would keep the last without a word
         raise InputError(f"{path} sets {repeated[0]} more than once")

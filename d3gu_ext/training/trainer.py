@@ -1,14 +1,17 @@
 """Training one stage, a step at a time."""
 
 import itertools
+import math
 from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from d3gu_ext.training.batches import Part, TrainingSet, batches
+from d3gu_ext.data.transfer import to_device
+from d3gu_ext.training.batches import Rows, TrainingSet, batches, join, labelled_part
 from d3gu_ext.training.devices import derive_seed, mixed_precision, seeded
+from d3gu_ext.training.inputs import Wanted
 from d3gu_ext.training.learner import Learner, require_finite
 from d3gu_ext.training.objectives.contract import Drawn
 from d3gu_ext.training.objectives.table import terms_of
@@ -27,13 +30,12 @@ class Trainer:
 
     def __init__(self, learner: Learner, data: TrainingSet, settings: Settings, stage: int) -> None:
         self.step = 0
-        self.steps = settings.stage_steps if stage else settings.pretrain_steps
+        self.steps = _steps(data, settings, stage)
         self._learner, self._model, self._settings, self._stage = learner, learner.model, settings, stage
         self._terms = terms_of(data, settings, stage)
         self._refreshes = {term: set(term.refresh_steps(self.steps)) for term in self._terms}
         self._facts = np.stack([np.arange(len(data.row_labels)), data.row_labels, data.row_domains])
-        self._parts: dict[str, Part] = {}
-        self._batches: Iterator[dict[str, np.ndarray]] | None = None
+        self._batches: Iterator[tuple[Rows, Tensor]] | None = None
         fixed = {weight for term in self._terms for weight in term.fixed(self._model)}
         trained = {name: weight for name, weight in self._model.named_parameters() if weight not in fixed}
         self._optimiser = Optimiser(trained, settings, stage)
@@ -45,7 +47,7 @@ class Trainer:
         self._model.train()
         self._model.zero_grad()
         with seeded(derive_seed(self._settings.seed, "step", self._stage, self.step), self._learner.device):
-            loss = self._loss(next(self._batches))
+            loss = self._loss(*next(self._batches))
         loss.backward()
         self._optimiser.step(self.step / self.steps)
         self.step += 1
@@ -75,27 +77,34 @@ class Trainer:
                 with seeded(derive_seed(self._settings.seed, "refresh", self._stage, self.step), self._learner.device):
                     term.state, self._batches = term.refresh(self._learner), None
 
-    def _start_batches(self) -> Iterator[dict[str, np.ndarray]]:
-        """From this step to the next refresh, which may change the parts."""
+    def _start_batches(self) -> Iterator[tuple[Rows, Tensor]]:
+        """Each step's rows and inputs, from this step to the next refresh, which may change the parts."""
         since = max((step for steps in self._refreshes.values() for step in steps if step <= self.step), default=0)
-        self._parts = {}
-        for term in self._terms:
-            self._parts |= term.parts()
+        parts = {name: part for term in self._terms for name, part in term.parts().items()}
         seed = derive_seed(self._settings.seed, "batches", self._stage) + since
-        return itertools.islice(batches(self._parts, seed), self.step - since, None)
+        rows, ahead = itertools.tee(itertools.islice(batches(parts, seed), self.step - since, None))
+        strong_rows = np.unique(join(group for part in parts.values() if part.strong for group in part.groups))
+        wanted = (Wanted(join(step.plain.values()), join(step.strong.values())) for step in ahead)
+        return zip(rows, self._learner.inputs.for_training(wanted, strong_rows), strict=True)
 
-    def _loss(self, plain: dict[str, np.ndarray]) -> Tensor:
-        learner = self._learner
-        strong = [rows if self._parts[name].strong else rows[:0] for name, rows in plain.items()]
-        rows, sizes = np.concatenate([*plain.values()]), [*map(len, plain.values())]
-        facts = torch.from_numpy(self._facts[:, rows]).to(learner.device).split(sizes, dim=1)
-        inputs = learner.inputs.for_training(rows, np.concatenate(strong))
+    def _loss(self, rows: Rows, inputs: Tensor) -> Tensor:
+        learner, plain, strong = self._learner, [*map(len, rows.plain.values())], [*map(len, rows.strong.values())]
+        facts = to_device(self._facts[:, join(rows.plain.values())], learner.device).split(plain, dim=1)
         with mixed_precision(learner.bf16, learner.device):
             # All parts go through together, so that they share BatchNorm's statistics.
-            features = self._model(inputs).split([*sizes, *map(len, strong)])
-            batch = {name: Drawn(*facts[at], features[at], features[len(plain) + at]) for at, name in enumerate(plain)}
+            features = self._model(inputs).split(plain + strong)
+            batch = {
+                name: Drawn(*facts[at], features[at], features[len(plain) + at]) for at, name in enumerate(rows.plain)
+            }
             progress = (self.step + 1) / self.steps
             return torch.stack([term.loss(self._model, batch, progress) for term in self._terms]).sum()
+
+
+def _steps(data: TrainingSet, settings: Settings, stage: int) -> int:
+    if not (stage and settings.labelled_epochs):
+        return settings.stage_steps if stage else settings.pretrain_steps
+    most = max(map(len, labelled_part(data, settings).groups))
+    return settings.labelled_epochs * max(1, math.ceil(most / settings.labelled_batch))
 
 
 def _below(prefix: str, state: dict[str, Tensor]) -> dict[str, Tensor]:
