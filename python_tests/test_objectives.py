@@ -20,8 +20,8 @@ PLAIN, STRONG = torch.randn(2, 18, 5, dtype=torch.float64, generator=torch.Gener
 
 
 class TwoViews:
-    def for_training(self, rows, strong):
-        return torch.cat([PLAIN[rows], STRONG[strong]])
+    def for_training(self, steps, strong_rows):
+        return (torch.cat([PLAIN[plain], STRONG[strong]]) for plain, strong in steps)
 
 
 class Step:

@@ -99,7 +99,7 @@ class StageLoop:
             summary = labeller.score(outputs.predictions(), previous)
             distances = domain_distances(self._dataset, self._learner.features, outputs.features)
             labeller.results.stages[-1].domain_distances = distances
-            self._folder.finish_stage(self._learner.weights(), labeller.results)
+            self._folder.finish_stage(self._learner.weights(self._known_classes), labeller.results)
         except DivergenceError as error:
             raise DivergenceError(
                 f"training diverged in stage {stage}: {error}. {self._folder.path} keeps every checkpoint from before "

@@ -61,10 +61,11 @@ class Learner:
         require_finite([features], "the features")
         return features
 
-    def weights(self) -> dict[str, Tensor]:
-        """The model's state, provided that it is worth saving."""
+    def weights(self, classes: int | None = None) -> dict[str, Tensor]:
+        """The model's state, provided that it is worth saving; if given, for only the first `classes`."""
         require_finite(self.model.parameters(), "the weights")
-        return self.model.state_dict()
+        state = self.model.state_dict()
+        return {name: tensor[:classes] if name.startswith("classifier.") else tensor for name, tensor in state.items()}
 
 
 class LearnerFactory:
