@@ -59,7 +59,8 @@ class Variant:
 
     def over_seeds(self, tasks: Sequence[Task], measure: Callable[[Results], float | None]) -> Spread | None:
         """Of the mean over `tasks`, for the seeds that have the measure in all of them."""
-        by_seed = [[*map(measure, runs)] for runs in zip(*(self.runs[task] for task in tasks), strict=True)]
+        seeds = zip(*(self.runs[task] for task in tasks), strict=True)
+        by_seed = [[measure(run) if run.stages else None for run in runs] for runs in seeds]
         means = [fmean(value or 0 for value in values) for values in by_seed if None not in values]
         return Spread(fmean(means), stdev(means) if len(means) > 1 else None) if means else None
 

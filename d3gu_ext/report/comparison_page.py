@@ -1,13 +1,15 @@
 """The report of a comparison."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from d3gu_ext.data.errors import count, some
 from d3gu_ext.report import plots
 from d3gu_ext.report.comparison import MEAN, Comparison, Measure, Spread, Task, Variant, accuracy, domain_distance
-from d3gu_ext.report.page import Card, Cell, Headline, Page, Section, Table, curve_cards
+from d3gu_ext.report.page import Card, Cell, Headline, Page, Section, Table, as_number, curve_cards
 from d3gu_ext.report.plots import Curve, Frame, Point
+from d3gu_ext.report.results import Results
+from d3gu_ext.report.sections import DISTANCES, NO_DISTANCES
 
 _MOST_CURVES = 16
 _MOST_TASKS = 30
@@ -28,7 +30,7 @@ def comparison_page(comparison: Comparison, shared: dict[str, str], unfinished: 
         "For one run's targets, picks and confusions, give its folder under runs to d3gu-run report."
     )
     page.headlines += _headlines(variants, tasks)
-    page.sections += [_accuracy(comparison, tasks), *_sweeps(variants), *_distances(variants, tasks)]
+    page.sections += [_accuracy(comparison, tasks), *_sweeps(variants), _distances(variants, tasks)]
     return page
 
 
@@ -60,8 +62,8 @@ def _ranked(variants: Sequence[Variant], tasks: Sequence[Task]) -> list[tuple[Va
 def _headlines(variants: Sequence[Variant], tasks: Sequence[Task]) -> Iterator[Headline]:
     if ranked := _ranked(variants, tasks):
         for (variant, final), name in zip(ranked[:4], _names([variant for variant, _ in ranked]), strict=False):
-            figure = f"{final.mean:.1f}%" + ("" if final.deviation is None else f" ± {final.deviation:.1f}")
-            yield Headline(figure, f"{name}, with {count(variant.label_counts()[-1], 'label')}")
+            mean, _, deviation = final.text(1).partition(" ")
+            yield Headline(f"{mean}%", f"{name}, with {count(variant.label_counts()[-1], 'label')}", deviation)
 
 
 def _curves(variants: Sequence[Variant], tasks: Sequence[Task], measure: Measure) -> Iterator[Curve]:
@@ -86,15 +88,8 @@ def _accuracy(comparison: Comparison, tasks: Sequence[Task]) -> Section:
         for card in curve_cards(title, "", _curves(variants, some_tasks, accuracy))
     ]
     names = len(variants[0].name)
-    shaded = range(names, names + len(tasks) + 1)
     for title, (header, *rows) in comparison.tables():
-        cells = [
-            [
-                Cell(text, value=_number(text.partition(" ")[0]) if place in shaded else None)
-                for place, text in enumerate(row)
-            ]
-            for row in rows
-        ]
+        cells = [[*map(Cell, row[:names]), *map(_cell, row[names:])] for row in rows]
         cards.append(Card(title, table=Table(header, cells, names, by_column=True), wide=True))
     return Section("Accuracy", text, cards)
 
@@ -104,7 +99,7 @@ def _sweeps(variants: Sequence[Variant]) -> Iterator[Section]:
     for setting in variants[0].name:
         groups: dict[str, dict[float, Variant]] = defaultdict(dict)
         for variant, others in zip(variants, _names(variants, without=setting), strict=True):
-            if (value := _number(variant.name[setting])) is not None:
+            if (value := as_number(variant.name[setting])) is not None:
                 groups[others][value] = variant
         swept = [group for group in groups.values() if len(group) > 1][:_MOST_CURVES]
         if swept and (cards := list(_sweep_cards(setting, swept))):
@@ -134,31 +129,33 @@ def _sweep_cards(setting: str, groups: Sequence[Mapping[float, Variant]]) -> Ite
         )
 
 
-def _distances(variants: Sequence[Variant], tasks: Sequence[Task]) -> Iterator[Section]:
-    def cell(spread: Spread | None) -> Cell:
-        return Cell(spread.text(3), value=spread.mean) if spread else Cell()
+def _distances(variants: Sequence[Variant], tasks: Sequence[Task]) -> Section:
+    if not (table := _table(variants, tasks, lambda run: domain_distance(run.stages[0]), digits=3)):
+        return Section("Domain distances", NO_DISTANCES)
+    return Section("Domain distances", DISTANCES, [Card("After pretraining", table=table, wide=True)])
 
-    columns = [*([task] for task in tasks), tasks]
-    rows = [
-        [Cell(name), *(cell(variant.at(0, column, domain_distance)) for column in columns)]
-        for variant, name in zip(variants, _names(variants), strict=True)
-    ]
-    if any(cell.text for row in rows for cell in row[1:]):
-        table = Table(["", *(task.name for task in tasks), MEAN], rows, by_column=True)
-        text = "The mean distance between the features of two domains, over the mean distance within the source."
-        yield Section("Domain distances", text, [Card("After pretraining", table=table, wide=True)])
-    else:
-        yield Section("Domain distances", "These runs have none: an earlier version made them, or they had no source.")
+
+def _table(
+    variants: Sequence[Variant], tasks: Sequence[Task], measure: Callable[[Results], float | None], digits: int
+) -> Table | None:
+    """A row for each variant that has the measure, and a column for each task and for their mean."""
+    rows = []
+    for variant in variants:
+        spreads = [variant.over_seeds(column, measure) for column in (*([task] for task in tasks), tasks)]
+        if any(spreads):
+            cells = [_cell(spread.text(digits) if spread else "") for spread in spreads]
+            rows.append([*map(Cell, variant.name.values()), *cells])
+    header = [*variants[0].name, *(task.name for task in tasks), MEAN]
+    return Table(header, rows, len(variants[0].name), by_column=True) if rows else None
+
+
+def _cell(text: str) -> Cell:
+    """From a mean and what follows it."""
+    mean, _, rest = text.partition(" ")
+    return Cell(mean, rest, as_number(mean))
 
 
 def _tasks_of(variants: Iterable[Variant]) -> list[Task]:
     """Those that all of them have been run on."""
     first, *others = variants
     return [task for task in first.runs if all(any(run.stages for run in each.runs[task]) for each in (first, *others))]
-
-
-def _number(value: str) -> float | None:
-    try:
-        return float(value)
-    except ValueError:
-        return None

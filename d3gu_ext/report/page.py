@@ -76,6 +76,7 @@ class Section:
 class Headline(NamedTuple):
     figure: str
     meaning: str
+    note: str = ""  # in small print after the figure
 
 
 @dataclass
@@ -106,5 +107,12 @@ def legend(lines: Iterable[Curve]) -> list[tuple[str, str]]:
 def as_typed(value: object) -> str:
     """A setting's value as it is given on the command line."""
     if isinstance(value, list):
-        return ", ".join(map(as_typed, value))
+        return ", ".join(map(as_typed, value)) or "none"
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def as_number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None

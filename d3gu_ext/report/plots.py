@@ -135,7 +135,7 @@ def pool_maps(pool: PoolMap, domain_colours: Sequence[str]) -> tuple[str, str]:
 def _axes(x_label: str, y_label: str, ticks: Mapping[float, str]) -> Axes:
     axes = Figure().add_axes((0.16, 0.16, 0.81, 0.81))  # fixed margins take half the time of fitted ones
     axes.set(xlabel=x_label, ylabel=y_label)
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
     shown, gap = [min(ticks)], (max(ticks) - min(ticks)) / _MOST_TICKS
     for tick in sorted(ticks):
         if tick > shown[-1] + gap:

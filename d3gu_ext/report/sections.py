@@ -10,11 +10,16 @@ from d3gu_ext.report.analyses import Confusion, DomainDistances, PoolMap
 from d3gu_ext.report.page import Bar, Card, Cell, Page, Pick, Section, Table, as_typed, curve_cards, legend
 from d3gu_ext.report.plots import Curve, Frame, Point
 from d3gu_ext.report.results import JobStage, StageResult
-from d3gu_ext.report.thumbnails import some_of
+from d3gu_ext.report.thumbnails import Item, some_of
 from d3gu_ext.training.settings import Settings
 
 _MOST_ROUNDS = 8
-_NOT_KEPT = "This run was made by a version that did not keep them."
+_NOT_KEPT = "The version that made this run did not keep them."
+DISTANCES = (
+    "The mean distance between the features of two domains, over the mean distance within the source. "
+    "A target whose features are spread just as the source's are is at 1 from it."
+)
+NO_DISTANCES = "None were measured: either an earlier version did the training, or it had no source images."
 
 Stages = Sequence[StageResult | JobStage]
 
@@ -59,17 +64,21 @@ def pick_counts(rounds: Iterable[Round]) -> dict[int, Counter[str]]:
     return {each.number: Counter(pick.domain for pick in each.picks) for each in rounds}
 
 
+def shown_rounds(rounds: Sequence[Item]) -> list[Item]:
+    return [*rounds[:1], *rounds[1:][1 - _MOST_ROUNDS :]]
+
+
 def picks_section(rounds: Sequence[Round], colours: Mapping[str, str]) -> Section:
     if not rounds:
         return Section("Picks", "The folder holds no round of picks.")
-    shown = [*rounds[:1], *rounds[1:][1 - _MOST_ROUNDS :]]
+    shown = shown_rounds(rounds)
     text = "Under each pick is its label, and in red the model's guess where that was wrong."
     if any(each.map for each in shown):
         text += " The maps show the pool in its first two principal components, with the picks marked in black."
     if not all(each.map for each in shown):
         text += " A round that was picked by an earlier version has no map of the pool."
     if not all(pick.thumbnail for each in shown for pick in some_of(each.picks)):
-        text += " Where a path stands for a picture, the folder holds no thumbnail; d3gu-run report --data finds it."
+        text += " Where a path stands for a picture, the run kept no thumbnail; give d3gu-run report the --data folder."
     if len(shown) < len(rounds):
         text += f" Of {len(rounds)} rounds, the first and the last {len(shown) - 1} are shown."
     parts = [
@@ -110,16 +119,16 @@ def _part(shown: int, whole: int, noun: str) -> str:
 def distances_section(stages: Stages) -> Section:
     measured = {number: stage.domain_distances for number, stage in enumerate(stages) if stage.domain_distances}
     if not measured:
-        return Section("Domain distances", "They need source images, and a version that keeps them; this run has none.")
+        return Section("Domain distances", NO_DISTANCES)
     points = [Point(stages[number].labels, distances.mean) for number, distances in measured.items()]
     line = Curve("", plots.colour(0), points)
-    cards = curve_cards("Mean over all pairs", "", [line], Frame(y_label="distance", covers=(0.9, 1.1))) if len(points) > 1 else []
-    cards += [_distance_matrix(number, measured[number]) for number in sorted({min(measured), max(measured)})]
-    text = (
-        "The mean distance between the features of two domains, over the mean distance within the source. "
-        "It is 1 for a target whose features are spread just as the source's are, and less if they lie closer together."
+    cards = (
+        curve_cards("Mean over all pairs", "", [line], Frame(y_label="distance", covers=(0.9, 1.1)))
+        if len(points) > 1
+        else []
     )
-    return Section("Domain distances", text, cards)
+    cards += [_distance_matrix(number, measured[number]) for number in sorted({min(measured), max(measured)})]
+    return Section("Domain distances", DISTANCES, cards)
 
 
 def _distance_matrix(stage: int, distances: DomainDistances) -> Card:

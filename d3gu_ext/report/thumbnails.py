@@ -13,7 +13,7 @@ from d3gu_ext.data.decode import in_batches, upright_rgb
 _THUMBNAIL_SIDE = 112
 _MOST_THUMBNAILS = 100  # in a round
 
-Pick = TypeVar("Pick")
+Item = TypeVar("Item")
 
 
 def preview(path: Path, side: int = 768) -> str:
@@ -32,7 +32,7 @@ def data_url(media_type: str, content: bytes) -> str:
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
-def some_of(picks: Sequence[Pick]) -> list[Pick]:
+def some_of(picks: Sequence[Item]) -> list[Item]:
     """Those of a round's picks that its report shows: all, or evenly spaced ones."""
     shown = min(len(picks), _MOST_THUMBNAILS)
     return [picks[place * len(picks) // shown] for place in range(shown)]

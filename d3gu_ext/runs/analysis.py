@@ -1,4 +1,4 @@
-"""Measures a stage's features for the report while they are at hand, in time and memory that no data can raise."""
+"""Measures a stage's features for the report while they are at hand, on samples of bounded size."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -11,7 +11,7 @@ from d3gu_ext.report.comparison_page import comparison_page
 from d3gu_ext.report.experiment_page import experiment_page
 from d3gu_ext.report.job_page import job_page
 from d3gu_ext.report.page import Page, Pick
-from d3gu_ext.report.sections import Round
+from d3gu_ext.report.sections import Round, shown_rounds
 from d3gu_ext.report.thumbnails import some_of, thumbnails
 from d3gu_ext.runs.folder import RunFolder, is_run_folder
 from d3gu_ext.runs.stored_comparison import read_comparison
@@ -38,13 +38,17 @@ def gather(path: Path, data: Path | None) -> Page:
 def _rounds(
     folder: RunFolder, last: int, labels_of: Callable[[int], Iterable[Label]], data: Path | None
 ) -> list[Round]:
-    rounds = []
-    for number in range(1, last + 1):
-        if picked := [question for question in folder.questions(number) if question.purpose == "pick"]:
-            overview = folder.overview(number) or Overview(thumbnails=_thumbnails(picked, data) if data else {})
-            labels = {label.sha256: label.label for label in labels_of(number)}
-            picks = [_pick(each, labels.get(each.sha256), overview.thumbnails.get(each.path)) for each in picked]
-            rounds.append(Round(number, picks, overview.map))
+    asked = {
+        number: picked
+        for number in range(1, last + 1)
+        if (picked := [question for question in folder.questions(number) if question.purpose == "pick"])
+    }
+    rounds, shown = [], shown_rounds([*asked])
+    for number, picked in asked.items():
+        overview = _overview(folder, number, picked, data) if number in shown else Overview()
+        labels = {label.sha256: label.label for label in labels_of(number)}
+        picks = [_pick(each, labels.get(each.sha256), overview.thumbnails.get(each.path)) for each in picked]
+        rounds.append(Round(number, picks, overview.map))
     return rounds
 
 
@@ -54,7 +58,14 @@ def _pick(question: Question, label: str | None, thumbnail: str | None) -> Pick:
     return Pick(question.path, question.domain, suggestion, label, wrong, thumbnail)
 
 
-def _thumbnails(picked: list[Question], data: Path) -> dict[str, str]:
-    """Only of files that are still the pictures that were picked."""
-    same = [each.path for each in some_of(picked) if (content_hash(data / each.path) or b"").hex() == each.sha256]
-    return thumbnails(data, same)
+def _overview(folder: RunFolder, number: int, picked: list[Question], data: Path | None) -> Overview:
+    """With the thumbnails that the round has not kept, as far as `data` has their pictures."""
+    overview = folder.overview(number) or Overview()
+    if data:
+        lacking = [each for each in some_of(picked) if each.path not in overview.thumbnails]
+        overview.thumbnails |= thumbnails(data, [each.path for each in lacking if _is_unchanged(each, data)])
+    return overview
+
+
+def _is_unchanged(picked: Question, data: Path) -> bool:
+    return (data / picked.path).is_file() and (content_hash(data / picked.path) or b"").hex() == picked.sha256

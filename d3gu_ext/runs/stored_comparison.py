@@ -1,5 +1,6 @@
 """The grid of a comparison, worked out from the runs in its folder, whichever commands made them."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 from d3gu_ext.data.layout import subfolders
 from d3gu_ext.report.comparison import Comparison, Task, Variant
-from d3gu_ext.report.page import as_typed
+from d3gu_ext.report.page import as_number, as_typed
 from d3gu_ext.report.results import Results
 from d3gu_ext.runs.folder import FREE_SETTINGS, RunFolder, is_run_folder
 from d3gu_ext.training.settings import Settings
@@ -92,7 +93,5 @@ def _tasks(runs: Sequence[_Run]) -> dict[tuple[str, ...], Task]:
 
 def _in_order(value: str) -> tuple[float, str]:
     """Numbers by size, and words after them."""
-    try:
-        return float(value), ""
-    except ValueError:
-        return float("inf"), value
+    number = as_number(value)
+    return (math.inf, value) if number is None else (number, "")
