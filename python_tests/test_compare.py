@@ -36,6 +36,7 @@ def test_a_shared_pretraining_gives_the_results_of_separate_experiments(data, tm
     alone = d3.experiment(data, out=tmp_path / "one", source="shop", seed=4, sampler="lamda", stage_lr=0.05, **SETTINGS)
     assert comparison.variants[3].name == {"sampler": "lamda", "stage_lr": "0.05"}
     assert list(comparison.variants[3].runs.values()) == [[alone]]
+    (tmp_path / "one/report.html").unlink()  # a comparison makes one page, not one for each run
     assert files_in(tmp_path / "one") in [files_in(run) for run in (tmp_path / "all/runs").iterdir()]
 
 

@@ -21,6 +21,7 @@ from d3gu_ext.runs.experiments import check_picking, run_experiment
 from d3gu_ext.runs.files import write_atomically
 from d3gu_ext.runs.folder import FREE_SETTINGS, RunFolder, holds_only_runs
 from d3gu_ext.runs.preparation import take_code
+from d3gu_ext.runs.reporting import leave_report
 from d3gu_ext.runs.samplers import code_digest, find_sampler
 from d3gu_ext.samplers import SAMPLERS, Sampler
 from d3gu_ext.training.devices import find_device, torch_defaults
@@ -108,6 +109,7 @@ def compare(
     comparison = Comparison(list(variants.values()))
     for file, render in _TABLES.items():
         write_atomically(out / file, render(comparison).encode(errors="backslashreplace"))
+    leave_report(out, progress)
     return comparison
 
 

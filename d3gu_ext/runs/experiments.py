@@ -18,6 +18,7 @@ from d3gu_ext.runs.loop import StageLoop
 from d3gu_ext.runs.oracle import Oracle
 from d3gu_ext.runs.origin import find_origin
 from d3gu_ext.runs.preparation import prepare, take_code
+from d3gu_ext.runs.reporting import leave_report
 from d3gu_ext.runs.samplers import find_sampler
 from d3gu_ext.samplers import Sampler
 from d3gu_ext.training.devices import find_device, torch_defaults
@@ -48,7 +49,9 @@ def experiment(
     if origin := find_origin(given, folder):
         given, classes = origin.settings(given), origin.manifest.classes
     dataset = find_dataset(Path(data).expanduser(), given.source, given.targets, holds_only_runs, given.lists, classes)
-    return run_experiment(folder, dataset, given, progress, module=module, sampler=sampler)
+    results = run_experiment(folder, dataset, given, progress, module=module, sampler=sampler)
+    leave_report(folder.path, progress)
+    return results
 
 
 def run_experiment(

@@ -16,6 +16,7 @@ from d3gu_ext.runs.loop import StageLoop
 from d3gu_ext.runs.origin import find_origin
 from d3gu_ext.runs.person import Person
 from d3gu_ext.runs.preparation import Prepared, prepare, take_code
+from d3gu_ext.runs.reporting import leave_report
 from d3gu_ext.runs.samplers import find_sampler
 from d3gu_ext.samplers import SAMPLERS, Sampler
 from d3gu_ext.training.backbones import check_same_backbone
@@ -112,3 +113,4 @@ def _run(
     if stages and not person.has_answered(stages):
         progress.say("No answer and no image is new, so there is nothing to train.")
     StageLoop(folder, prepared, person, sampler, settings, progress).run()
+    leave_report(folder.path, progress)
