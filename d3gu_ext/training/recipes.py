@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from d3gu_ext.data.dataset import SOURCE, Dataset
+from d3gu_ext.training import diana_recipes
 from d3gu_ext.training.settings import Settings
 
 _RESNET = "resnet50.tv_in1k"  # torchvision's first ImageNet weights, which the paper used
@@ -62,8 +63,16 @@ def recognise(dataset: Dataset) -> Benchmark | None:
 def with_recipe(settings: Settings, dataset: Dataset) -> Settings:
     """`settings`, with the recipe's value for all that the user did not give."""
     benchmark = recognise(dataset) if settings.recipe == "paper" else None
+    if settings.recipe == "paper" and settings.objective == "diana":
+        published = diana_recipes.domain_net if benchmark is DOMAIN_NET else diana_recipes.office_home
+        settings = _filled(settings, published(dataset))
     settings = _filled(settings, _FIXED[settings.recipe] | (benchmark.settings if benchmark else {}))
     epoch = max(1, len(dataset.train_rows(SOURCE)) // settings.source_batch)
+    in_epochs = {"pretrain_steps": settings.pretrain_epochs, "stage_steps": settings.stage_epochs}
+    settings = _filled(settings, {name: epochs * epoch for name, epochs in in_epochs.items() if epochs})
+    if settings.budget_share:
+        budget = max(1, int(settings.budget_share * len(dataset.pool_rows())))
+        settings = settings.model_copy(update={"budget": budget})
     if benchmark:
         pretrain, stage = (epochs * epoch for epochs in benchmark.epochs[plain_name(dataset.domains[SOURCE])])
     elif settings.recipe == "paper":  # OfficeHome's epochs, kept within the lengths of Office-31's and DomainNet's runs
