@@ -1,0 +1,66 @@
+"""Picking rows of a features file, with no run folder."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from d3gu_ext.data.arrays import map_array
+from d3gu_ext.data.errors import InputError
+from d3gu_ext.runs.files import write_atomically
+from d3gu_ext.samplers import SAMPLERS, select
+from d3gu_ext.training.devices import find_device
+from d3gu_ext.training.stored_heads import read_heads
+
+_WITHOUT_HEADS = ("kmeans", "coreset", "lamda", "random")
+
+
+def pick_rows(
+    features: Path,
+    budget: int,
+    *,
+    tensor: str = "features",
+    heads: Path | None = None,
+    weights: Path | None = None,
+    labelled: Path | None = None,
+    device: str = "auto",
+    **options: Any,
+) -> list[int]:
+    """`select` on files. The method is gu-kmeans if there are `heads`, and otherwise k-means."""
+    rows, place = map_array(features, tensor), find_device(device)
+    method = options.setdefault("method", "gu-kmeans" if heads else "kmeans")
+    if heads:
+        classifier, discriminator = read_heads(heads)
+        options["classifier"] = classifier.to(place)
+        if discriminator and options.get("loss") != "none":
+            options["discriminator"] = discriminator.to(place)
+        else:
+            options.setdefault("loss", "none")
+    elif method in SAMPLERS.keys() - _WITHOUT_HEADS:
+        raise InputError(f"the method {method} needs --heads; {', '.join(_WITHOUT_HEADS)} do not")
+    if weights:
+        options["weights"] = map_array(weights, "weights").squeeze(-1).to(torch.float64)
+    if labelled:
+        options["labelled"] = map_array(labelled, "labelled")
+    try:
+        return select(rows, budget, **options).indices.tolist()
+    except (ValueError, TypeError) as error:
+        raise InputError(str(error)) from error
+
+
+def check_out(out: Path, *inputs: Path | None) -> None:
+    if out.is_dir():
+        raise InputError(f"{out} is a folder; --out takes a file")
+    if out.resolve() in [path.resolve() for path in inputs if path]:
+        raise InputError(f"{out} is one of the inputs; choose another --out")
+
+
+def write_rows(out: Path, rows: list[int]) -> None:
+    content = io.BytesIO()
+    if out.suffix.lower() == ".npy":
+        np.save(content, np.array(rows, dtype=np.int64))
+    else:
+        np.savetxt(content, rows, fmt="%d")
+    write_atomically(out, content.getvalue())
