@@ -1,6 +1,8 @@
-# Builds the kernels if it can. Otherwise it builds nothing, and the package installs as pure torch.
+# Builds the kernels if it can. Otherwise the package installs as pure torch.
 cmake_minimum_required(VERSION 3.26)
 project(d3gu_ext LANGUAGES NONE)
+
+install(FILES CITATION.cff DESTINATION d3gu_ext)
 
 option(D3GU_KERNELS "Build the CUDA kernels" ON)
 option(D3GU_STRICT "Fail if the kernels cannot be built, or on a warning or a register spill" OFF)
