@@ -1,14 +1,18 @@
 """A step of DiaNA, MME and SHOT against float64 autograd of their formulas, and the strong views."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
+from d3gu_ext.data.dataset import Dataset, Sample
 from d3gu_ext.data.strong import strong_views
 from d3gu_ext.training.batches import TrainingSet
 from d3gu_ext.training.learner import Learner
 from d3gu_ext.training.model import Model
+from d3gu_ext.training.recipes import with_recipe
 from d3gu_ext.training.settings import Settings
 from d3gu_ext.training.trainer import Trainer
 
@@ -102,6 +106,26 @@ def test_shot_maximises_information_under_a_fixed_classifier(source, labelled):
     step.check({name: gradient for name, gradient in expected.items() if not name.startswith("classifier")})
     unchanged = {name for name, weight in step.weights.items() if weight.equal(before[name])}
     assert unchanged == {"classifier.weight", "classifier.bias"}
+
+
+@pytest.mark.parametrize(
+    ("domains", "classes", "expected"),
+    [
+        (["real", "clipart"], 345, ("resnet34.tv_in1k", "adam", 1e-5, 64, 50 * 100, 500, 10, 20)),
+        (["Art", "Clipart"], 65, ("resnet50.tv_in1k", "adadelta", 0.1, 32, 10 * 200, 44, 5, None)),
+    ],
+)
+def test_under_dianas_objective_the_paper_recipe_is_dianas(domains, classes, expected):
+    samples = [Sample("", 0, 0, True, False)] * 6400 + [Sample("", 1, 0, True, True)] * 4365
+    dataset = Dataset(Path(), domains, [str(label) for label in range(classes)], samples, [])
+    settings = with_recipe(Settings(source=domains[0], recipe="paper", objective="diana", target_batch=7), dataset)
+    names = "backbone optimiser stage_lr labelled_batch pretrain_steps budget stages labelled_epochs"
+    assert tuple(getattr(settings, name) for name in names.split()) == expected
+    assert (settings.loss, settings.bottleneck, settings.target_batch) == ("none", 0, 7)
+
+
+def test_labelled_epochs_set_the_length_of_a_stage():
+    assert Step(objective="diana", labelled_epochs=20, labelled_batch=1).trainer.steps == 20 * 2
 
 
 def test_a_seeded_strong_view_follows_from_its_image_and_seed_alone():
