@@ -54,8 +54,12 @@ class Variant:
     as_published: bool = True  # whether its budget, α, β and temperature are the paper's
     runs: dict[Task, list[Results]] = field(default_factory=dict)  # one for each seed; empty if it is missing
 
-    def label_counts(self) -> list[int]:
-        return sorted({stage.labels for seeds in self.runs.values() for run in seeds for stage in run.stages})
+    def stages(self, tasks: Sequence[Task] = ()) -> list[StageResult]:
+        """Of the runs on these tasks, or on all."""
+        return [stage for task in tasks or self.runs for run in self.runs[task] for stage in run.stages]
+
+    def label_counts(self, tasks: Sequence[Task] = ()) -> list[int]:
+        return sorted({stage.labels for stage in self.stages(tasks)})
 
     def over_seeds(self, tasks: Sequence[Task], measure: Callable[[Results], float | None]) -> Spread | None:
         """Of the mean over `tasks`, for the seeds that have the measure in all of them."""

@@ -1,11 +1,13 @@
 """The report of a comparison."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from statistics import fmean
 
 from d3gu_ext.data.errors import count, some
 from d3gu_ext.report import plots
 from d3gu_ext.report.comparison import MEAN, Comparison, Measure, Spread, Task, Variant, accuracy, domain_distance
+from d3gu_ext.report.diagnostics import TITLE, consistency_card
 from d3gu_ext.report.page import Card, Cell, Headline, Page, Section, Table, as_number, curve_cards
 from d3gu_ext.report.plots import Curve, Frame, Point
 from d3gu_ext.report.results import Results
@@ -30,7 +32,8 @@ def comparison_page(comparison: Comparison, shared: dict[str, str], unfinished: 
         "For one run's targets, picks and confusions, give its folder under runs to d3gu-run report."
     )
     page.headlines += _headlines(variants, tasks)
-    page.sections += [_accuracy(comparison, tasks), *_sweeps(variants), _distances(variants, tasks)]
+    page.sections += [_accuracy(comparison, tasks), *_sweeps(variants), _pick_errors(variants, tasks)]
+    page.sections += [*_diagnostics(variants, tasks), _distances(variants, tasks)]
     return page
 
 
@@ -50,7 +53,7 @@ def _point(x: float, spread: Spread) -> Point:
 
 
 def _final(variant: Variant, tasks: Sequence[Task]) -> Spread | None:
-    return variant.at(variant.label_counts()[-1], tasks, accuracy)
+    return variant.at(max(variant.label_counts(tasks), default=0), tasks, accuracy)
 
 
 def _ranked(variants: Sequence[Variant], tasks: Sequence[Task]) -> list[tuple[Variant, Spread]]:
@@ -129,6 +132,42 @@ def _sweep_cards(setting: str, groups: Sequence[Mapping[float, Variant]]) -> Ite
         )
 
 
+def _pick_errors(variants: Sequence[Variant], tasks: Sequence[Task]) -> Section:
+    def mean_error(run: Results) -> float | None:
+        errors = [stage.pick_error for stage in run.stages if stage.pick_error is not None]
+        return fmean(errors) if errors else None
+
+    title = "Error rate of the picks"
+    if not (table := _table(variants, tasks, mean_error, digits=1)):
+        return Section(title, "These runs have picked nothing, or the version that made them did not keep it.")
+    lines = _curves(variants, tasks, lambda stage: stage.pick_error)
+    cards = curve_cards(
+        "Of each round", "The mean over the sources.", lines, Frame(y_label="picks in %", covers=(0, 100))
+    )
+    cards.append(Card("Mean over the rounds", table=table, wide=len(table.header) > 6))
+    return Section(title, "How many picks the model had wrong when they were picked, in %.", cards)
+
+
+def _diagnostics(variants: Sequence[Variant], tasks: Sequence[Task]) -> Iterator[Section]:
+    kept = {
+        tuple(variant.name.values()): rounds
+        for variant in variants
+        if (rounds := [stage.diagnostics for stage in variant.stages() if stage.diagnostics])
+    }
+    if kept:
+        lines = _curves(
+            variants, tasks, lambda stage: stage.diagnostics.category_accuracy if stage.diagnostics else None
+        )
+        caption, frame = "By the true class.", Frame(y_label="images in %", covers=(0, 100))
+        cards = [
+            consistency_card([*variants[0].name], kept),
+            *curve_cards("Four-category accuracy", caption, lines, frame),
+        ]
+        yield Section(
+            TITLE, "Of the pool, under the model that picked each round. The table gives means over all rounds.", cards
+        )
+
+
 def _distances(variants: Sequence[Variant], tasks: Sequence[Task]) -> Section:
     if not (table := _table(variants, tasks, lambda run: domain_distance(run.stages[0]), digits=3)):
         return Section("Domain distances", NO_DISTANCES)
@@ -155,7 +194,6 @@ def _cell(text: str) -> Cell:
     return Cell(mean, rest, as_number(mean))
 
 
-def _tasks_of(variants: Iterable[Variant]) -> list[Task]:
+def _tasks_of(variants: Sequence[Variant]) -> list[Task]:
     """Those that all of them have been run on."""
-    first, *others = variants
-    return [task for task in first.runs if all(any(run.stages for run in each.runs[task]) for each in (first, *others))]
+    return [task for task in variants[0].runs if all(variant.stages([task]) for variant in variants)]

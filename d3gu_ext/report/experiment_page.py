@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from d3gu_ext.data.errors import count
 from d3gu_ext.report import plots, sections
+from d3gu_ext.report.diagnostics import diagnostics_sections
 from d3gu_ext.report.page import Card, Cell, Headline, Page, Section, Table, curve_cards
 from d3gu_ext.report.plots import Curve, Point
 from d3gu_ext.report.results import Results, StageResult
@@ -25,6 +26,7 @@ def experiment_page(settings: Settings, results: Results, rounds: Sequence[Round
     page.sections += [
         _accuracy(stages, colours),
         sections.picks_section(rounds, colours),
+        *diagnostics_sections(stages),
         sections.confusions_section(stages, "the test images of all targets"),
         sections.distances_section(stages),
     ]
@@ -79,6 +81,7 @@ def _table(stages: Sequence[StageResult], colours: Mapping[str, str]) -> Table:
         [Cell(name, colour=colour), *(cell(each.domains[name].accuracy, each.domains[name].picked) for each in stages)]
         for name, colour in colours.items()
     ]
-    rows.append([Cell("mean"), *(cell(stage.accuracy, len(stage.picks)) for stage in stages)])
-    rows.append([Cell("mean, unpicked"), *(cell(stage.accuracy_unpicked) for stage in stages)])
+    if len(colours) > 1:
+        rows.append([Cell("mean"), *(cell(stage.accuracy, len(stage.picks)) for stage in stages)])
+    rows.append([Cell("without the picks"), *(cell(stage.accuracy_unpicked) for stage in stages)])
     return Table(["labels", *(f"{stage.labels:,}" for stage in stages)], rows)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 from d3gu_ext.data.errors import count
@@ -14,6 +15,7 @@ from d3gu_ext.report.thumbnails import Item, some_of
 from d3gu_ext.training.settings import Settings
 
 _MOST_ROUNDS = 8
+_MOST_CLASSES = 10
 _NOT_KEPT = "The version that made this run did not keep them."
 DISTANCES = (
     "The mean distance between the features of two domains, over the mean distance within the source. "
@@ -34,12 +36,22 @@ def run_page(kind: str, settings: Settings, stages: Stages) -> Page:
     """A page with no results on it yet."""
     targets = list(stages[-1].domains) if stages else settings.targets or ["all other domains"]
     title = f"{settings.source} → {', '.join(targets) if len(targets) <= 5 else count(len(targets), 'target')}"
-    summary = (
-        f"{count(settings.budget, 'pick')} a round by {settings.sampler} · recipe {settings.recipe} with "
-        f"{settings.backbone} · domain loss {settings.loss} · seed {settings.seed}"
-    )
+    facts = [
+        f"{count(settings.budget, 'pick')} a round by {settings.sampler}",
+        f"recipe {settings.recipe} with {settings.backbone}",
+        *(["label propagation"] if settings.propagation else []),
+        *(["no source images"] if settings.from_run else []),
+        f"domain loss {settings.loss}" if settings.objective == "d3gu" else f"objective {settings.objective}",
+        f"seed {settings.seed}",
+    ]
     notices = [] if stages else ["This run has not finished its first stage, so there is nothing to show yet."]
-    return Page(kind, title, summary, {name: as_typed(value) for name, value in settings if value is not None}, notices)
+    return Page(
+        kind,
+        title,
+        " · ".join(facts),
+        {name: as_typed(value) for name, value in settings if value is not None},
+        notices,
+    )
 
 
 def domain_colours(stages: Stages) -> dict[str, str]:
@@ -90,7 +102,28 @@ def picks_section(rounds: Sequence[Round], colours: Mapping[str, str]) -> Sectio
         )
         for each in shown
     ]
-    return Section("Picks", text, parts=parts)
+    return Section("Picks", text, _answer_cards(rounds), parts)
+
+
+def _answer_cards(rounds: Sequence[Round]) -> list[Card]:
+    """From the rounds, as `results.json` lags behind a job's answers and has no error rate in the oldest runs."""
+    judged = {each.number: [pick for pick in each.picks if pick.wrong is not None] for each in rounds}
+    errors = [
+        Point(number, 100 * fmean(bool(pick.wrong) for pick in picks)) for number, picks in judged.items() if picks
+    ]
+    if not errors:
+        return []
+    caption = (
+        f"How many the model had wrong when they were picked: {fmean(point.y for point in errors):.1f}% on average."
+    )
+    frame = Frame("round", "picks in %", covers=(0, 100))
+    classes = Counter(pick.label for picks in judged.values() for pick in picks)
+    top = classes.most_common(_MOST_CLASSES)
+    bars = [Bar(str(label), f"{images:,}", images / top[0][1]) for label, images in top]
+    return [
+        *curve_cards("Error rate of the picks", caption, [Curve("", plots.colour(3), errors)], frame),
+        Card("Most picked classes", f"The picks fall into {len(classes):,} of the classes.", bars=bars),
+    ]
 
 
 def _verdict(picks: Sequence[Pick]) -> str:
@@ -146,14 +179,15 @@ def confusions_section(stages: Stages, images: str, otherwise: str = _NOT_KEPT) 
     counted = {number: stage.confusions for number, stage in enumerate(stages) if stage.confusions is not None}
     if not counted:
         return Section("Most confused classes", otherwise)
-    most = max((each.images for confusions in counted.values() for each in confusions), default=1)
+    shown = sorted({min(counted), max(counted)})
+    most = max((each.images for number in shown for each in counted[number]), default=1)
     cards = [
         Card(
             f"After stage {number}",
             f"With {count(stages[number].labels, 'target label')}{'' if counted[number] else ', no image was wrong'}.",
             bars=[_bar(each, most) for each in counted[number]],
         )
-        for number in sorted({min(counted), max(counted)})
+        for number in shown
     ]
     return Section("Most confused classes", f"The true class → the predicted one, on {images}.", cards)
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from d3gu_ext.data.dataset import SOURCE, Dataset
 from d3gu_ext.report.analyses import DomainDistances, Overview, PoolMap, Spots
 from d3gu_ext.report.thumbnails import some_of, thumbnails
+from d3gu_ext.training.devices import seeded
 
 _DISTANCE_ROWS = 9_000  # of all domains together, which leaves Office-31 whole
 _DISTANCE_CHUNK = 256
@@ -47,10 +48,12 @@ def overview(dataset: Dataset, pool: np.ndarray, picks: Sequence[int], features:
     sample = _sample(pool, _MAP_ROWS)
     points = features(sample).cpu().double()
     centre = points.mean(dim=0)
-    variances, directions = torch.linalg.eigh((points - centre).T @ (points - centre))
-    plane = torch.nn.functional.pad(directions.flip(1), (0, 1))[:, :2]  # a single feature still has a second axis
+    points = points - centre
+    with seeded(0):  # an exact decomposition of 2,048 features would take seconds
+        _, lengths, directions = torch.svd_lowrank(points, q=min(16, *points.shape), niter=10)
+    plane = torch.nn.functional.pad(directions, (0, 1))[:, :2]  # a single feature or image still has a second axis
     # A component's sign is arbitrary. Its skew changes little from round to round, so the map seldom flips.
-    plane = plane * torch.where(((points - centre) @ plane).pow(3).sum(dim=0) < 0, -1, 1)
+    plane = plane * torch.where((points @ plane).pow(3).sum(dim=0) < 0, -1, 1)
 
     def spots(rows: np.ndarray) -> Spots:
         x, y = ((features(rows).cpu().double() - centre) @ plane).T
@@ -62,7 +65,7 @@ def overview(dataset: Dataset, pool: np.ndarray, picks: Sequence[int], features:
     pool_map = PoolMap(
         images=len(pool),
         domains=dataset.domains[SOURCE + 1 :],
-        explained=100 * float((variances[-2:].sum() / variances.sum()).nan_to_num()),
+        explained=100 * float((lengths[:2].square().sum() / points.square().sum()).nan_to_num()),
         sample=spots(sample),
         picks=spots(np.array(picks)),
     )

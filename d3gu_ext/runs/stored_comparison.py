@@ -50,6 +50,7 @@ def read_comparison(path: Path) -> StoredComparison:
         sampler, loss = own[0].settings.sampler, own[0].settings.loss
         variants.append(Variant(dict(zip(axes, name, strict=True)), sampler, loss, False, grid))
     shared = {name: value for name, value in runs[0].values.items() if all(run.values[name] == value for run in runs)}
+    shared = {name: value for name, value in shared.items() if getattr(runs[0].settings, name) is not None}
     shared["seeds"] = as_typed(sorted({run.settings.seed for run in runs}))
     return StoredComparison(Comparison(variants), shared, len(started) - len(runs))
 
@@ -71,13 +72,16 @@ def _is_finished(run: _Run) -> bool:
 
 
 def _axes(runs: Sequence[_Run]) -> list[str]:
-    """The settings that vary. A schedule follows the data and the others, so it counts only if it varies alone."""
+    """The settings that vary. One that follows the data and the others counts only if it varies alone."""
     varying = [name for name in runs[0].values if len({run.values[name] for run in runs}) > 1]
-    axes = [name for name in varying if not name.endswith("_steps")]
-    for schedule in [name for name in varying if name not in axes]:
-        points = {(run.domains, *(run.values[axis] for axis in axes), run.values[schedule]) for run in runs}
+    derived = {"pretrain_steps", "stage_steps"} | (
+        {"budget"} if any(run.settings.budget_share for run in runs) else set()
+    )
+    axes = [name for name in varying if name not in derived]
+    for name in [name for name in varying if name in derived]:
+        points = {(run.domains, *(run.values[axis] for axis in axes), run.values[name]) for run in runs}
         if len({point[:-1] for point in points}) < len(points):
-            axes.append(schedule)
+            axes.append(name)
     return axes or ["sampler"]
 
 
