@@ -32,6 +32,7 @@ struct Values {
 struct Product {
   const Half *a, *b;
   int rows, cols, depth, span;
+  const int *live_rows, *live_cols;  // if not null, smaller counts that only the device knows
 };
 
 // A rounded squared distance may be off by per_norm * (the row's squared norm) + floor, besides a small relative error.
@@ -40,17 +41,62 @@ struct Noise {
   float per_norm, floor, trust;
 };
 
+// Rows in the coordinates (x - centre) * scale, rounded to fp16 and padded with zeros to `depth`.
+struct Frame {
+  const float *centre, *scale;
+  int depth;
+};
+
+// For each row, its nearest centre, the squared distance to that, and at least how far all the others are.
+struct Ranks {
+  int64_t* index;
+  float *distance, *runner_up;
+};
+
+// Centres in fp32, and packed in a frame. The norms are a per-column vector.
+struct Centres {
+  float* values;
+  Half* operand;
+  float* norms;
+};
+
+// Where Lloyd's algorithm stands. It lives on the device, so that iterations can be queued without waiting for it.
+struct Status {
+  int iterations, converged;
+  int blocked;        // by a cluster with no weight
+  int was_converged;  // before this iteration
+  int listed;         // centres that this iteration compares with every row
+  int exposed;        // rows that it compares with every centre
+};
+
 // Throws unless this build has code that the card and its driver can run.
 void probe(Queue queue);
 
 // pack.cu
-void pack(Queue queue, Values values, const float* centre, const float* scale, int depth, Half* operand, float* norms);
+void pack(Queue queue, Values values, Frame frame, Half* operand, float* norms);
 void pack_ranged(Queue queue, Values values, const float* centre, int depth, int parts, Half* operand, float* ranges);
+// The weights are fp32. `norm` is followed by scratch for each padded output.
+void pack_matrix(Queue queue, Values weights, bool transposed, int parts, Half* operand, float* norm);
 
-// nearest.cu. `leaders` is scratch of 16 bytes for each row and split.
-void nearest(Queue queue, Product product, Values rows, Values centres, const float* row_norms,
-             const float* centre_norms, const float* scale, Noise noise, void* leaders, int64_t* index,
-             float* distance);
+// nearest.cu. `leaders` is scratch of 16 bytes for each row and split. If there are `row_ids`, the product's row i is
+// row row_ids[i] of `rows` and of `ranks`.
+void nearest(Queue queue, Product product, Values rows, const int* row_ids, Values centres, const float* row_norms,
+             const float* centre_norms, const float* scale, Noise noise, void* leaders, Ranks ranks);
+
+// lloyd.cu
+void move_centres(Queue queue, Values means, const float* totals, Frame frame, const float* tolerance, bool allow_empty,
+                  int most_listed, int* changed, float* shifts, Centres all, Centres listed, int* listed_ids,
+                  Status* status);
+void expose_rows(Queue queue, Product product, const float* row_norms, const float* shifts, const int* listed_ids,
+                 Ranks challengers, Ranks ranks, Half* exposed, float* exposed_norms, int* exposed_ids, Status* status);
+
+// draw.cu. `sums` is scratch of 1,024 numbers.
+void draw(Queue queue, const float* weights, const float* distances, int rows, const float* luck, int count,
+          double* sums, int64_t* drawn, float* drawn_distance, float* surplus);
+
+// best_seeds.cu. `gains` and `kept` have a place for each group.
+void best_seeds(Queue queue, Values candidates, const float* gain, const float* distance, const float* scale,
+                int groups, float least_gain, float least_distance, float* gains, int64_t* winners, bool* kept);
 
 // distances.cu
 void distances(Queue queue, Values rows, Values centres, const int64_t* index, const float* scale, float* distance);
@@ -70,9 +116,11 @@ void neighbours(Queue queue, Product product, const float* norms, int64_t* index
 void farthest_first(Queue queue, const float* between, const float* distances, int rows, const int64_t* stop, int steps,
                     int64_t* order);
 
-// weighted_means.cu. The scratch holds rows / piece_rows + clusters pieces of dim + 1 numbers.
-void weighted_means(Queue queue, Values values, const float* weights, const int64_t* order, const int64_t* offsets,
-                    int clusters, int piece_rows, double* pieces, float* means, float* totals);
+// weighted_means.cu. If there are `changed` flags [clusters + 1], `keys` [rows] holds the labels of the call before,
+// and only the clusters that are flagged, or have gained or lost a row since, are computed.
+int64_t weighted_means_scratch_bytes(Queue queue, int rows, int dim, int clusters);
+void weighted_means(Queue queue, Values values, const float* weights, const int64_t* labels, int clusters, int* keys,
+                    int* changed, char* scratch, float* means, float* totals);
 
 // layers.cu. A layer's rows come with ranges [rows, 2] and its weights with a norm; layers.cuh defines both,
 // and `parts`.

@@ -30,7 +30,8 @@ struct Ranking {
   Product product;
   const float *row_norms, *centre_norms;
   Noise noise;
-  Leader* leaders;  // [splits, rows]
+  Leader* leaders;  // [splits, capacity]
+  int capacity;
 
   __device__ __forceinline__ float noise_of(int64_t row) const {
     return noise.per_norm * __ldg(row_norms + row) + noise.floor;
@@ -92,10 +93,10 @@ struct Ranking {
 #pragma unroll
     for (int other = 1; other < kQuad; other *= 2)
       leader.close_strips |= __shfl_xor_sync(kAllLanes, leader.close_strips, other);
-    if (at.live && lane_in_quad() == 0) leaders[int64_t(split) * product.rows + at.row] = leader;
+    if (at.live && lane_in_quad() == 0) leaders[int64_t(split) * capacity + at.row] = leader;
   }
 
-  __device__ Leader leader_in(int split, int64_t row) const { return leaders[int64_t(split) * product.rows + row]; }
+  __device__ Leader leader_in(int split, int64_t row) const { return leaders[int64_t(split) * capacity + row]; }
 
   __device__ Leader leader_of(int64_t row) const {
     Leader leader = leader_in(0, row);
@@ -106,7 +107,7 @@ struct Ranking {
 
 struct Choice {
   int index;
-  float distance;
+  float distance, runner_up;
 };
 
 // A whole warp measures every centre that might be the row's nearest.
@@ -114,9 +115,10 @@ template <class Measure>
 __device__ Choice settle_row(const Ranking& ranking, int64_t row, Measure measure) {
   const Leader leader = ranking.leader_of(row);
   const float limit = leader.score + ranking.margin_of(row);
-  if (leader.runner_up > limit) return {leader.index, measure(leader.index)};
+  if (leader.runner_up > limit)
+    return {leader.index, measure(leader.index), leader.runner_up + ranking.row_norms[row] - ranking.noise_of(row)};
 
-  Choice choice{leader.index, INFINITY};
+  Choice choice{leader.index, INFINITY, 0};
   for (int split = 0; split < split_count(ranking.product); ++split) {
     const Leader local = ranking.leader_in(split, row);
     if (local.score > limit) continue;
@@ -126,8 +128,8 @@ __device__ Choice settle_row(const Ranking& ranking, int64_t row, Measure measur
       for (int centre = strip; centre < strip + kStrip; ++centre) {
         if (ranking.centre_norms[centre] == INFINITY) continue;
         const float distance = measure(centre);
-        if (distance == 0) return {centre, 0};
-        if (distance < choice.distance) choice = {centre, distance};
+        if (distance == 0) return {centre, 0, 0};
+        if (distance < choice.distance) choice = {centre, distance, distance};
       }
     }
   }
@@ -136,39 +138,44 @@ __device__ Choice settle_row(const Ranking& ranking, int64_t row, Measure measur
 
 // A warp owns `batch` rows. Each lane looks at one, and then all lanes work on each doubtful one in turn.
 template <class R, class C>
-__global__ void settle(Ranking ranking, Rows<R> rows, Rows<C> centres, const float* scale, int batch, int64_t* index,
-                       float* distance) {
+__global__ void settle(Ranking ranking, Rows<R> rows, const int* row_ids, Rows<C> centres, const float* scale,
+                       int batch, Ranks ranks) {
+  ranking.product = live_part(ranking.product);
+  const auto id_of = [row_ids](int64_t row) { return row_ids ? row_ids[row] : row; };
   const int64_t first = warp_in_grid() * batch, own = first + lane();
-  const bool live = lane() < batch && own < rows.count;
+  const bool live = lane() < batch && own < ranking.product.rows && ranking.product.cols > 0;
   Choice choice{};
   bool doubtful = false;
   if (live) {
     const Leader leader = ranking.leader_of(own);
-    choice = {leader.index, leader.score + ranking.row_norms[own]};
+    choice = {leader.index, leader.score + ranking.row_norms[own], leader.runner_up + ranking.row_norms[own]};
     doubtful = choice.distance < ranking.noise.trust * ranking.noise_of(own);
   }
   for (unsigned waiting = __ballot_sync(kAllLanes, doubtful); waiting; waiting &= waiting - 1) {
-    const int64_t row = first + __ffs(waiting) - 1;
+    const int64_t row = first + __ffs(waiting) - 1, id = id_of(row);
     const Choice settled =
-        settle_row(ranking, row, [&](int centre) { return exact_distance(rows, row, centres, centre, *scale); });
+        settle_row(ranking, row, [&](int centre) { return exact_distance(rows, id, centres, centre, *scale); });
     if (row == own) choice = settled;
   }
-  if (live) index[own] = choice.index, distance[own] = choice.distance;
+  if (!live) return;
+  const int64_t id = id_of(own);
+  ranks.index[id] = choice.index;
+  ranks.distance[id] = choice.distance;
+  ranks.runner_up[id] = fmaxf(choice.runner_up, choice.distance);
 }
 
 }  // namespace
 
-void nearest(Queue queue, Product product, Values rows, Values centres, const float* row_norms,
-             const float* centre_norms, const float* scale, Noise noise, void* leaders, int64_t* index,
-             float* distance) {
-  const Ranking ranking{product, row_norms, centre_norms, noise, static_cast<Leader*>(leaders)};
+void nearest(Queue queue, Product product, Values rows, const int* row_ids, Values centres, const float* row_norms,
+             const float* centre_norms, const float* scale, Noise noise, void* leaders, Ranks ranks) {
+  const Ranking ranking{product, row_norms, centre_norms, noise, static_cast<Leader*>(leaders), product.rows};
   multiply(queue, product, ranking);
 
   const int batch = std::clamp(product.rows / (kWarp * queue.multiprocessors), 1, kWarp);  // enough warps for the card
   with_rows(rows, [&]<class R>(Rows<R> from) {
     with_rows(centres, [&]<class C>(Rows<C> to) {
-      launch(queue, settle<R, C>, grid_of_warps(ceil_div(from.count, batch)), ranking, from, to, scale, batch, index,
-             distance);
+      launch(queue, settle<R, C>, grid_of_warps(ceil_div(product.rows, batch)), ranking, from, row_ids, to, scale,
+             batch, ranks);
     });
   });
 }

@@ -1,39 +1,16 @@
 // Turns the caller's rows into operands for the tensor cores: centred, scaled, rounded to fp16 and padded with zeros.
 // A warp owns a row. Memory bandwidth limits it.
 #include "layers.cuh"
-#include "values.cuh"
+#include "pack.cuh"
 
 namespace d3gu {
 namespace {
 
-template <class T>
-struct Centred {
-  Rows<T> rows;
-  const float* centre;
-
-  __device__ __forceinline__ float at(int64_t row, int column) const {
-    return column < rows.dim ? rows.at(row, column) - __ldg(centre + column) : 0.f;
-  }
-};
-
-__device__ __forceinline__ __half2& pair_at(Half* address) { return *reinterpret_cast<__half2*>(address); }
-
 // One scale for all rows, as distances need.
 template <class T>
-__global__ void pack_alike(Centred<T> centred, const float* common_scale, int depth, Half* operand, float* norms) {
+__global__ void pack_alike(Rows<T> rows, Frame frame, Half* operand, float* norms) {
   const int64_t row = warp_in_grid();
-  if (row >= centred.rows.count) return;
-  const float scale = *common_scale;
-  float norm = 0;
-#pragma unroll 4
-  for (int column = 2 * lane(); column < depth; column += 2 * kWarp) {
-    const __half2 pair = __floats2half2_rn(centred.at(row, column) * scale, centred.at(row, column + 1) * scale);
-    pair_at(operand + row * depth + column) = pair;
-    const float2 rounded = __half22float2(pair);
-    norm += rounded.x * rounded.x + rounded.y * rounded.y;
-  }
-  norm = sum_over<kWarp>(norm);
-  if (lane() == 0) norms[row] = norm;
+  if (row < rows.count) pack_row(rows, row, frame, operand + row * frame.depth, norms + row);
 }
 
 // A scale for each row, as layers take them, and one part or three.
@@ -56,11 +33,59 @@ __global__ void pack_each(Centred<T> centred, int depth, int parts, Half* operan
   if (lane() == 0) ranges[row] = {unit, kFullScale};
 }
 
+// A layer's weights [outputs, inputs], which are zero beyond their edges.
+struct Weights {
+  const float* data;
+  int outputs, inputs;
+  int64_t output_stride, input_stride;
+
+  __device__ float at(int output, int input) const {
+    return output < outputs && input < inputs ? __ldg(data + output * output_stride + input * input_stride) : 0.f;
+  }
+};
+
+__global__ void measure_weights(Weights weights, float* lengths) {
+  const int output = warp_in_grid();
+  float length = 0;
+#pragma unroll 8
+  for (int input = lane(); input < weights.inputs; input += kWarp) length += fabsf(weights.at(output, input));
+  length = sum_over<kWarp>(length);
+  if (lane() == 0) lengths[output] = length;
+}
+
+// Scaled, interleaved and in parts, as layers.cuh describes.
+__global__ void pack_weights(Weights weights, const float* lengths, int depth, int parts, Half* operand, float* norm) {
+  float longest = 1e-30f;
+#pragma unroll 8
+  for (int output = lane(); output < weights.outputs; output += kWarp) longest = fmaxf(longest, lengths[output]);
+  longest = max_over<kWarp>(longest);
+  const int row = warp_in_grid(), output = row / 32 * 32 + row / 2 % 4 * 8 + row / 8 % 4 * 2 + row % 2;
+  const float scale = kFullScale / longest;
+#pragma unroll 4
+  for (int column = 2 * lane(); column < depth; column += 2 * kWarp) {
+    const float x = weights.at(output, column) * scale, y = weights.at(output, column + 1) * scale;
+    const __half2 rounded = __floats2half2_rn(x, y);
+    Half* first = operand + int64_t(row) * parts * depth + column;
+    pair_at(first) = rounded;
+    if (parts > 1) pair_at(first + depth) = remainder_of(x, y, rounded), pair_at(first + 2 * depth) = rounded;
+  }
+  if (row == 0 && lane() == 0) *norm = longest;
+}
+
 }  // namespace
 
-void pack(Queue queue, Values values, const float* centre, const float* scale, int depth, Half* operand, float* norms) {
+void pack_matrix(Queue queue, Values values, bool transposed, int parts, Half* operand, float* norm) {
+  const auto* data = static_cast<const float*>(values.data);
+  const Weights weights = transposed ? Weights{data, values.dim, values.rows, 1, values.dim}
+                                     : Weights{data, values.rows, values.dim, values.dim, 1};
+  const Grid grid = grid_of_warps(round_up(weights.outputs, kStrip));
+  launch(queue, measure_weights, grid, weights, norm + 1);
+  launch(queue, pack_weights, grid, weights, norm + 1, int(round_up(weights.inputs, kStrip)), parts, operand, norm);
+}
+
+void pack(Queue queue, Values values, Frame frame, Half* operand, float* norms) {
   with_rows(values, [&]<class T>(Rows<T> rows) {
-    launch(queue, pack_alike<T>, grid_of_warps(rows.count), Centred<T>{rows, centre}, scale, depth, operand, norms);
+    launch(queue, pack_alike<T>, grid_of_warps(rows.count), rows, frame, operand, norms);
   });
 }
 

@@ -10,11 +10,17 @@ constexpr unsigned kAllLanes = 0xffffffff;
 
 __host__ __device__ constexpr int64_t ceil_div(int64_t count, int64_t size) { return (count + size - 1) / size; }
 
+__host__ __device__ constexpr int64_t round_up(int64_t count, int64_t size) { return ceil_div(count, size) * size; }
+
 inline Grid grid_of_warps(int64_t warps) { return {ceil_div(warps, 4), 4 * kWarp}; }
+
+inline Grid grid_of_threads(int64_t threads) { return grid_of_warps(ceil_div(threads, kWarp)); }
 
 __device__ __forceinline__ int lane() { return threadIdx.x % kWarp; }
 
-__device__ __forceinline__ int64_t warp_in_grid() { return (int64_t(blockIdx.x) * blockDim.x + threadIdx.x) / kWarp; }
+__device__ __forceinline__ int64_t thread_in_grid() { return int64_t(blockIdx.x) * blockDim.x + threadIdx.x; }
+
+__device__ __forceinline__ int64_t warp_in_grid() { return thread_in_grid() / kWarp; }
 
 // Both reductions run in a fixed order, and leave the same bits in every lane.
 template <int kLanes, class T>

@@ -17,10 +17,11 @@ choose = dispatch._first_that_passes.__wrapped__
 
 
 class Faulty(emulator.EmulatedKernels):
-    def launch(self, name, *arguments):
-        super().launch(name, *arguments)
-        if name == "nearest" and self.main_loop == "hopper":
-            arguments[-2][-1] ^= 1  # one wrong index
+    def run(self, *launches):
+        results = super().run(*launches)
+        if launches[0].launcher is self.module.nearest and self.main_loop == "hopper":
+            launches[0].arguments[-1].fields.index[-1] ^= 1  # one wrong index
+        return results
 
 
 def test_every_form_passes_the_check(form):

@@ -7,6 +7,7 @@ from torch.testing import assert_close
 import d3gu_ext as d3
 from d3gu_ext.ops import dispatch
 from d3gu_ext.ops.nearest import nearest
+from d3gu_ext.ops.points import without
 
 # One either side of every tile edge: 128 rows, 64 features, and 64, 128 and 256 centres.
 SHAPES = [
@@ -101,7 +102,7 @@ def test_strided_rows_are_read_rightly_and_left_unchanged(form, view):
 def test_rows_left_out_are_never_chosen(form):
     points = dispatch.prepare(form(torch.randn(3, 5).repeat(200, 1)))
     taken = form(torch.arange(300))
-    assert nearest(points[:3], points.without(taken)).index.tolist() == [300, 301, 302]
+    assert nearest(points[:3], without(points, taken)).index.tolist() == [300, 301, 302]
 
 
 def test_autocast_and_low_matmul_precision_change_nothing(form):
@@ -129,7 +130,7 @@ def test_unsettled_distances_keep_their_contract(form, rows, dim, k, log_spread,
     sites = torch.randn(3, dim)
     x, centroids = (sites[torch.arange(count) % 3] + 10**log_spread * torch.randn(count, dim) for count in (rows, k))
     points = dispatch.prepare(form(x), form(centroids))
-    index, distance = nearest(points, points.frame.pack(form(centroids)))
+    index, distance, _ = nearest(points, points.frame.pack(form(centroids)))
     reported, exact = points.frame.unscaled(distance).cpu(), exact_distances(x, centroids).square()
     assert (exact.gather(1, index.cpu()[:, None])[:, 0] <= 1.0095 * reported).all()
     assert (reported <= 1.0095 * exact.amin(1)).all()

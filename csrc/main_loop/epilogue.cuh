@@ -8,7 +8,8 @@
 //   void add(Row&, Place, const Columns&, int col, Strip) const
 //   void close(Row&, Place, int split) const
 //
-// Whole warps call these together, so they may shuffle. Tiles overhang. Sums beyond the last row or column are zero.
+// Whole warps call these together, so they may shuffle. Tiles overhang. Sums beyond the last row or column are zero,
+// but those beyond the live ones are whatever the operands give.
 #pragma once
 
 #include "warp.cuh"
@@ -54,6 +55,13 @@ struct SplitSums {
     if (at.live && lane_in_quad() == 0) sums[int64_t(split) * rows + at.row] = sum;
   }
 };
+
+// The part of a product that is to be computed.
+__device__ __forceinline__ Product live_part(Product product) {
+  if (product.live_rows) product.rows = *product.live_rows;
+  if (product.live_cols) product.cols = *product.live_cols;
+  return product;
+}
 
 __host__ __device__ inline int split_count(const Product& product) { return ceil_div(product.cols, product.span); }
 

@@ -111,10 +111,10 @@ __global__ __launch_bounds__(kThreads, 1) void main_loop(const __grid_constant__
 
   if (threadIdx.x >= kConsumers) {
     wgmma::shrink_registers<kProducerRegisters>();
-    if (threadIdx.x == kConsumers) produce(ring, product, a, b);
+    if (threadIdx.x == kConsumers) produce(ring, live_part(product), a, b);
   } else {
     wgmma::grow_registers<kConsumerRegisters>();
-    consume(ring, product, epilogue);
+    consume(ring, live_part(product), epilogue);
   }
 #endif
 }

@@ -62,9 +62,11 @@ struct Stage {
 };
 
 template <class Epilogue>
-__global__ __launch_bounds__(kThreads, 2) void main_loop(const __grid_constant__ Product product,
+__global__ __launch_bounds__(kThreads, 2) void main_loop(const __grid_constant__ Product whole,
                                                          const __grid_constant__ Epilogue epilogue) {
   __shared__ Stage ring[kStages];
+  const Product product = live_part(whole);
+  if (blockIdx.x >= task_count(product)) return;
   const Task task(product, blockIdx.x);
   const int warp_row = threadIdx.x / kWarp * kSlabs * 16;
 

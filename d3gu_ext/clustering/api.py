@@ -2,17 +2,30 @@
 
 import warnings
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from d3gu_ext.clustering.lloyd import best_of_starts, lloyd
+from d3gu_ext.clustering.lloyd import best_of_starts, inertia, lloyd
 from d3gu_ext.ops import library
-from d3gu_ext.ops.arguments import check_not_negative, checked_count, checked_labels, checked_rows, checked_weights
-from d3gu_ext.ops.dispatch import prepare
-from d3gu_ext.ops.nearest import Nearest
+from d3gu_ext.ops.arguments import (
+    check_not_negative,
+    checked_count,
+    checked_labels,
+    checked_pool,
+    checked_rows,
+    checked_weights,
+)
+from d3gu_ext.ops.dispatch import prepare_pool
 from d3gu_ext.ops.numerics import make_generator, working_dtype
+from d3gu_ext.ops.streaming import placed, stand_in
 from d3gu_ext.ops.weighted_means import Means
+
+
+class Nearest(NamedTuple):
+    index: Tensor  # type: ignore[assignment]  # [N] int64; it hides tuple.index
+    distance: Tensor  # [N], squared
 
 
 @dataclass(frozen=True)
@@ -33,6 +46,7 @@ def kmeans(
     max_iter: int = 300,
     tol: float = 1e-4,
     seed: int = 0,
+    device: torch.device | str | None = None,
 ) -> KMeansResult:
     """Weighted k-means of the rows `x` [N, D], with scikit-learn's stopping rule.
 
@@ -41,8 +55,12 @@ def kmeans(
     or after `max_iter` iterations. A row of weight zero gets a label, but never seeds or pulls a centroid.
 
     If seeding finds fewer than `k` distinct rows of positive weight it warns, and the spare centroids repeat others.
+
+    Given a `device`, the work is done there, and `x` streams through it if it is too large to be copied. The other
+    tensors and the results are on that device.
     """
-    x = checked_rows("x", x)
+    rows = checked_pool("x", x)
+    x = stand_in(rows, device)
     k, n_init, max_iter = checked_count("k", k), checked_count("n_init", n_init), checked_count("max_iter", max_iter)
     check_not_negative("tol", tol)
     if k > len(x):
@@ -54,7 +72,7 @@ def kmeans(
     weights = (weights.to(working_dtype(weights)) / heaviest).to(working_dtype(x))  # so that no sum overflows
 
     if init is None:
-        points = prepare(x)
+        points = prepare_pool(placed(rows, x.device), device=x.device)
         fit = best_of_starts(points, weights, k, make_generator(seed, x.device), n_init, max_iter, tol)
     else:
         init = checked_rows("init", init, beside=("x", x)).to(working_dtype(x))
@@ -62,7 +80,7 @@ def kmeans(
             raise ValueError(f"init must have k={k} rows, got {len(init)}")
         if n_init != 1:
             raise ValueError(f"n_init must be 1 when init is given, since every start would be the same; got {n_init}")
-        points = prepare(x, init)
+        points = prepare_pool(placed(rows, x.device), init, device=x.device)
         fit = lloyd(points, weights, init, max_iter, tol)
 
     found = len(fit.centroids)
@@ -73,7 +91,7 @@ def kmeans(
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     scale = points.frame.scale.item()
     centroids = fit.centroids[torch.arange(k, device=x.device) % found]
-    return KMeansResult(centroids, fit.labels, fit.inertia / scale / scale * heaviest, fit.iterations)
+    return KMeansResult(centroids, fit.labels, inertia(points, weights, fit) / scale / scale * heaviest, fit.iterations)
 
 
 def nearest(x: Tensor, centroids: Tensor) -> Nearest:

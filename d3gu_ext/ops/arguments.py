@@ -12,7 +12,17 @@ MAX_FEATURES = 2**20
 
 
 def checked_rows(name: str, rows: Tensor, *, beside: tuple[str, Tensor] | None = None) -> Tensor:
-    """Finite `rows` [N, D], detached and contiguous, on the device and with the D of the rows `beside` them."""
+    """Finite `rows` [N, D], as the primitives take them, on the device and with the D of the rows `beside` them."""
+    return as_supported(checked_pool(name, rows, beside=beside))
+
+
+def as_supported(rows: Tensor) -> Tensor:
+    rows = rows.contiguous()
+    return rows if rows.dtype in (torch.float16, torch.float32, torch.float64) else rows.float()
+
+
+def checked_pool(name: str, rows: Tensor, *, beside: tuple[str, Tensor] | None = None) -> Tensor:
+    """The same checks, for rows that may be too large to copy."""
     _check_tensor(name, rows)
     if not rows.is_floating_point():
         raise TypeError(f"{name} must hold floating-point numbers, got {rows.dtype}")
@@ -26,11 +36,11 @@ def checked_rows(name: str, rows: Tensor, *, beside: tuple[str, Tensor] | None =
         if rows.shape[1] != other.shape[1]:
             raise ValueError(f"{name} must have {other.shape[1]} features like {other_name}, got {list(rows.shape)}")
 
-    rows = rows.detach().contiguous()
-    if rows.dtype not in (torch.float16, torch.float32, torch.float64):
-        rows = rows.float()
-    if len(rows) and not torch.stack(rows.aminmax()).isfinite().all():
-        first = int(rows.isfinite().all(1).logical_not().nonzero()[0])
+    rows = rows.detach()
+    if rows.element_size() == 1:  # torch can hardly compute with 8-bit floats
+        rows = rows.half()
+    if len(rows) and not all(map(math.isfinite, torch.stack(rows.aminmax()).tolist())):
+        first = int(torch.stack([rows.amin(1), rows.amax(1)]).isfinite().all(0).logical_not().nonzero()[0])
         raise ValueError(f"{name} must be finite, but row {first} holds NaN or infinity")
     return rows
 

@@ -66,7 +66,7 @@ class _Trial:
         rows[::3] += offset
         others[::3] += offset
         points, packed = self._pack(rows, others)
-        index, distance = nearest(points, packed)
+        index, distance, _ = nearest(points, packed)
         exact = _squared_distances(rows, others)
         chosen = exact.gather(1, index.cpu().clamp(0, centres - 1)[:, None])[:, 0]
         reported = points.frame.unscaled(distance).cpu()

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from d3gu_ext.ops.check import check_kernels
 from d3gu_ext.ops.kernels import Kernels
-from d3gu_ext.ops.points import Frame, Points
+from d3gu_ext.ops.points import AnyPoints, Frame, Points
+from d3gu_ext.ops.streaming import is_streamed
 
 _REINSTALL = "`pip install -v --force-reinstall --no-deps .` in the d3gu_ext folder"
 
@@ -24,6 +25,13 @@ class KernelsUnavailable(RuntimeError):
 def prepare(rows: Tensor, *others: Tensor) -> Points:
     """`rows` packed for the best form there is, in a frame that also has room for `others`."""
     return Frame.around(rows, *others, kernels=kernels_for(rows)).pack(rows)
+
+
+def prepare_pool(rows: Tensor, *others: Tensor, device: torch.device) -> AnyPoints:
+    """The same for work on `device`, for rows that may have to be streamed there."""
+    if not is_streamed(rows, device):
+        return prepare(rows, *others)
+    return Frame.around(rows, *others, kernels=kernels_for(rows[:0].to(device)), device=device).stream(rows)
 
 
 def kernels_for(rows: Tensor) -> Kernels | None:

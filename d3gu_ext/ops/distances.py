@@ -5,18 +5,20 @@ from torch import Tensor
 
 from d3gu_ext.ops.kernels import Values
 from d3gu_ext.ops.numerics import chunks, full_precision, widest_dtype
-from d3gu_ext.ops.points import Points
+from d3gu_ext.ops.points import AnyPoints, Points
+from d3gu_ext.ops.streaming import fetch
 
 
-def distances(points: Points, centres: Points, index: Tensor) -> Tensor:
+def distances(points: AnyPoints, centres: Points, index: Tensor) -> Tensor:
     """‖points[i] − centres[index[i]]‖² [N] in the frame. It subtracts first, so nothing cancels."""
-    result = torch.empty_like(points.norms)
-    frame = points.frame
-    if frame.kernels:
-        frame.kernels.launch("distances", Values(points.values), Values(centres.values), index, frame.scale, result)
-    else:
-        for rows in chunks(len(points), points.values.shape[1], index.device):
-            result[rows] = paired_distances(points.values[rows], centres.values[index[rows]], frame.scale)
+    result, frame, device = torch.empty_like(points.norms), points.frame, index.device
+    at_once = frame.kernels and isinstance(points, Points)
+    for rows in [slice(None)] if at_once else chunks(len(points), len(frame.centre), device):
+        values, own = fetch(points.values, rows, device), index[rows]
+        if frame.kernels:
+            frame.kernels.launch("distances", Values(values), Values(centres.values), own, frame.scale, result[rows])
+        else:
+            result[rows] = paired_distances(values, centres.values.index_select(0, own), frame.scale)
     return result
 
 

@@ -1,5 +1,6 @@
 """Launching the compiled kernels, which see only addresses and sizes."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, Literal, NamedTuple
@@ -28,6 +29,8 @@ class Product(NamedTuple):
     a: Tensor
     b: Tensor
     span: int
+    live_rows: Tensor | None = None  # an int32 on the device, if only that many rows are wanted
+    live_cols: Tensor | None = None
 
     @classmethod
     def unsplit(cls, a: Tensor, b: Tensor) -> "Product":
@@ -36,6 +39,21 @@ class Product(NamedTuple):
     @property
     def splits(self) -> int:
         return ceil_div(len(self.b), self.span)
+
+
+class Record(NamedTuple):
+    """A struct of csrc/launchers.h."""
+
+    name: str
+    fields: Sequence[Any]
+
+
+class Launch(NamedTuple):
+    """A launcher with its arguments, which can be queued again and again at little cost."""
+
+    launcher: Callable[..., Any]
+    lowered: list[Any]
+    arguments: Sequence[Any]  # keeps the memory behind the addresses alive
 
 
 @dataclass(frozen=True)
@@ -47,14 +65,21 @@ class Kernels:
     main_loop: MainLoop
     multiprocessors: int
 
-    def launch(self, name: str, *arguments: Any) -> None:
-        """Queue the launcher `name` of csrc/launchers.h on the device's current stream."""
-        with torch.cuda.device(self.device):
-            self.launch_on(torch.cuda.current_stream().cuda_stream, name, *arguments)
+    def launch(self, name: str, *arguments: Any) -> Any:
+        return self.run(self.bind(name, *arguments))[0]
 
-    def launch_on(self, stream: int, name: str, *arguments: Any) -> None:
+    def bind(self, name: str, *arguments: Any) -> Launch:
+        """`name` is that of a launcher in csrc/launchers.h."""
+        return Launch(getattr(self.module, name), [*map(self._lower, arguments)], arguments)
+
+    def run(self, *launches: Launch) -> list[Any]:
+        """Queue them on the device's current stream."""
+        with torch.cuda.device(self.device):
+            return self.run_on(torch.cuda.current_stream(self.device).cuda_stream, launches)
+
+    def run_on(self, stream: int, launches: Sequence[Launch]) -> list[Any]:
         queue = self.module.Queue(self.device.index or 0, stream, self.multiprocessors, self.main_loop == "hopper")
-        getattr(self.module, name)(queue, *map(self._lower, arguments))
+        return [launch.launcher(queue, *launch.lowered) for launch in launches]
 
     def spread(self, a: Tensor, b: Tensor) -> Product:
         """The product, with its columns split if its rows alone would not give every multiprocessor a few tasks."""
@@ -72,8 +97,10 @@ class Kernels:
                 return argument.data_ptr()
             case Values(rows):
                 return self.module.Values(self._lower(rows), rows.dtype == torch.float16, *rows.shape)
-            case Product(a, b, span):
-                return self.module.Product(self._lower(a), self._lower(b), len(a), *b.shape, span)
+            case Product(a, b, span, live_rows, live_cols):
+                return self._lower(Record("Product", (a, b, len(a), *b.shape, span, live_rows, live_cols)))
+            case Record(name, fields):
+                return getattr(self.module, name)(*map(self._lower, fields))
             case None:
                 return 0
             case _:

@@ -8,14 +8,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from d3gu_ext.ops.heads import Layer
 from d3gu_ext.ops.kernels import STRIP, TILE_ROWS, Kernels, Product, Values, per_column, round_up
 
 ALWAYS_PRECISE = 2**16  # rows; below this, plain fp16 would save too little time to matter
-_FULL_SCALE = 16384
 _SCRATCH_BYTES = 2**28
 
 
@@ -30,16 +28,14 @@ class Rows(NamedTuple):
 
 class Matrix(NamedTuple):
     operand: Tensor  # [padded outputs, padded inputs] fp16, with its rows interleaved
-    norm: Tensor
+    norm: Tensor  # followed by scratch
 
     @classmethod
-    def of(cls, weight: Tensor, parts: int = 1) -> "Matrix":
-        norm = torch.linalg.vector_norm(weight, 1, dim=1).max().clamp_min(1e-30)
-        padded = F.pad(weight * (_FULL_SCALE / norm), (0, -weight.shape[1] % STRIP, 0, -len(weight) % STRIP))
-        if parts > 1:
-            padded = torch.cat([padded, padded - padded.half(), padded], 1)
-        interleaved = padded.unflatten(0, (-1, 4, 4, 2)).transpose(1, 2)
-        return cls(interleaved.to(torch.float16, memory_format=torch.contiguous_format).flatten(0, 3), norm)
+    def of(cls, kernels: Kernels, weight: Tensor, parts: int = 1, *, transposed: bool = False) -> "Matrix":
+        outputs, inputs = (round_up(size, STRIP) for size in weight.shape[:: -1 if transposed else 1])
+        matrix = cls(kernels.empty(outputs, parts * inputs, dtype=torch.float16), kernels.empty(1 + outputs))
+        kernels.launch("pack_matrix", Values(weight.contiguous()), transposed, parts, *matrix)
+        return matrix
 
     def times(self, rows: Rows) -> Product:
         return Product.unsplit(rows.operand, self.operand)
@@ -53,13 +49,13 @@ class Chain:
 
     def __init__(self, kernels: Kernels, layers: Sequence[Layer], centre: Tensor, *, precise: bool) -> None:
         self._kernels, self._layers, self._centre, self._parts = kernels, layers, centre, 3 if precise else 1
-        self.forwards = [Matrix.of(weight, self._parts) for weight, _ in layers]
+        self.forwards = [Matrix.of(kernels, weight, self._parts) for weight, _ in layers]
         self._biases = [per_column(bias) for _, bias in layers]
         self._largest_biases = [bias.max() for _, bias in layers[:-1]]
 
     @cached_property
     def backwards(self) -> list[Matrix]:
-        return [Matrix.of(weight.T) for weight, _ in self._layers]
+        return [Matrix.of(self._kernels, weight, transposed=True) for weight, _ in self._layers]
 
     def chunks(self, rows: int, width: int) -> Iterator[slice]:
         """Runs of rows with bounded scratch, in whole waves of tiles if one fits, so that no launch ends half idle."""

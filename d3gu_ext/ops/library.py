@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from d3gu_ext.ops.dispatch import kernels_for, prepare
+from d3gu_ext.ops.dispatch import kernels_for, prepare_pool
 from d3gu_ext.ops.distances import distances
 from d3gu_ext.ops.gradient_utility import feature_gradients as feature_gradients_of
 from d3gu_ext.ops.gradient_utility import gradient_utility as gradient_utility_of
@@ -43,7 +43,7 @@ def _blank_means(x: Tensor, labels: Tensor, k: int, weights: Tensor) -> tuple[Te
 
 @_operator(_blank_nearest)
 def nearest(x: Tensor, centroids: Tensor) -> tuple[Tensor, Tensor]:
-    points = prepare(x, centroids)
+    points = prepare_pool(x, centroids, device=x.device)
     centres = points.frame.pack(centroids.to(working_dtype(x)).contiguous())
     index = nearest_of(points, centres).index
     return index, points.frame.unscaled(distances(points, centres, index))

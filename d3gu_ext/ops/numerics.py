@@ -1,7 +1,7 @@
 """Precision, chunk sizes and random numbers, as each device needs them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -37,6 +37,10 @@ def chunks(rows: int, width: int, device: torch.device) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, rows, size))
 
 
+def joined(parts: Sequence[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts))
+
+
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
     """Suspend the caller's autocast and TF32 settings, which would break the bounds on rounding."""
@@ -48,7 +52,8 @@ def full_precision(device: torch.device) -> Iterator[None]:
             inherited = matmul.fp32_precision == effective  # from a wider setting, which it must go on following
             stack.callback(setattr, matmul, "fp32_precision", "none" if inherited else effective)
             matmul.fp32_precision = "ieee"
-        stack.enter_context(torch.autocast(device.type, enabled=False))
+        if torch.is_autocast_enabled(device.type):
+            stack.enter_context(torch.autocast(device.type, enabled=False))
         yield
 
 

@@ -1,13 +1,16 @@
 """Rows made ready for products: centred and scaled once, then used many times."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from d3gu_ext.ops.kernels import STRIP, Kernels, Values, round_up
-from d3gu_ext.ops.numerics import chunks, typical_row, working_dtype
+from d3gu_ext.ops.kernels import STRIP, Kernels, Record, Values, round_up
+from d3gu_ext.ops.numerics import chunks, joined, typical_row, working_dtype
+from d3gu_ext.ops.streaming import blocks, fetch
 
 
 @dataclass(frozen=True)
@@ -19,24 +22,36 @@ class Frame:
     kernels: Kernels | None  # None for the torch forms
 
     @classmethod
-    def around(cls, rows: Tensor, *others: Tensor, kernels: Kernels | None) -> Self:
+    def around(cls, rows: Tensor, *others: Tensor, kernels: Kernels | None, device: torch.device | None = None) -> Self:
         """A frame centred among `rows` that holds them, `others`, and any mean of them."""
         dtype = working_dtype(rows)
-        extremes = torch.stack(
-            [extreme.to(dtype) for values in (rows, *others) if len(values) for extreme in values.aminmax()]
-        )
-        extent = (extremes.max() - extremes.min()).clamp(torch.finfo(dtype).tiny * 2**20, torch.finfo(dtype).max)
-        return cls(typical_row(rows), 2 ** (14 - extent.log2().ceil()), kernels)
+        ends = [end.to(device, dtype) for values in (rows, *others) if len(values) for end in values.aminmax()]
+        lowest, highest = torch.stack(ends).aminmax()
+        extent = (highest - lowest).clamp(torch.finfo(dtype).tiny * 2**20, torch.finfo(dtype).max)
+        return cls(typical_row(rows).to(device), 2 ** (14 - extent.log2().ceil()), kernels)
+
+    @property
+    def depth(self) -> int:
+        """The width of an operand for the kernels."""
+        return round_up(len(self.centre), STRIP)
+
+    @property
+    def record(self) -> Record:
+        return Record("Frame", (self.centre, self.scale, self.depth))
 
     def pack(self, values: Tensor) -> "Points":
         if self.kernels is None:
             operand = (values - self.centre).mul_(self.scale)
             parts = (operand[rows] for rows in chunks(len(values), values.shape[1], values.device))
-            return Points(values, operand, torch.cat([part.square().sum(1) for part in parts]), self)
-        depth = round_up(values.shape[1], STRIP)
-        operand, norms = self.kernels.empty(len(values), depth, dtype=torch.float16), self.kernels.empty(len(values))
-        self.kernels.launch("pack", Values(values), self.centre, self.scale, depth, operand, norms)
-        return Points(values, operand, norms, self)
+            return Points(values, None, operand, joined([part.square().sum(1) for part in parts]), self)
+        operand = self.kernels.empty(len(values), self.depth, dtype=torch.float16)
+        norms = self.kernels.empty(len(values))
+        self.kernels.launch("pack", Values(values), self.record, operand, norms)
+        return Points(values, None, operand, norms, self)
+
+    def stream(self, values: Tensor) -> "StreamedPoints":
+        norms = [self.pack(block).norms for block in blocks(values, self.centre.device)]
+        return StreamedPoints(values, joined(norms), self)
 
     def unscaled(self, squared: Tensor) -> Tensor:
         """Squared distances in the caller's units."""
@@ -45,7 +60,8 @@ class Frame:
 
 @dataclass(frozen=True)
 class Points:
-    values: Tensor  # [N, D], as the caller gave them
+    source: Tensor  # rows as the caller gave them
+    chosen: Tensor | None  # which of them these are; None for all
     operand: Tensor  # in the frame; for the kernels, fp16 and padded with zeros
     norms: Tensor  # [N], squared, of the operand
     frame: Frame
@@ -57,13 +73,47 @@ class Points:
         def take(tensor: Tensor) -> Tensor:
             return tensor[rows] if isinstance(rows, slice) else tensor.index_select(0, rows)  # faster than indexing
 
-        return Points(take(self.values), take(self.operand), take(self.norms), self.frame)
+        if self.chosen is not None:
+            return Points(self.source, take(self.chosen), take(self.operand), take(self.norms), self.frame)
+        source, chosen = (self.source[rows], None) if isinstance(rows, slice) else (self.source, rows)
+        return Points(source, chosen, take(self.operand), take(self.norms), self.frame)
 
-    def without(self, rows: Tensor) -> "Points":
-        """The same points, numbered as before, except that `nearest` never chooses `rows` as a centre."""
-        return replace(self, norms=self.norms.index_fill(0, rows, torch.inf))
+    @cached_property
+    def values(self) -> Tensor:
+        """[N, D], as the caller gave them. Products do without, so they are gathered only on demand."""
+        return self.source if self.chosen is None else self.source.index_select(0, self.chosen)
 
-    def variance(self) -> Tensor:
-        """The mean over the features of their variance, in the frame."""
-        mean = self.operand.mean(0, dtype=self.norms.dtype)
-        return (self.norms.mean() - mean.square().sum()).clamp_min(0) / self.values.shape[1]
+    def blocks(self) -> Iterator["Points"]:
+        yield self
+
+
+@dataclass(frozen=True)
+class StreamedPoints:
+    """Points that are fetched and packed again whenever they are used. Only their norms stay on the device."""
+
+    values: Tensor
+    norms: Tensor
+    frame: Frame
+
+    def __len__(self) -> int:
+        return len(self.norms)
+
+    def __getitem__(self, rows: Tensor | slice) -> Points:
+        return replace(self.frame.pack(fetch(self.values, rows, self.norms.device)), norms=self.norms[rows])
+
+    def blocks(self) -> Iterator[Points]:
+        return (self[rows] for rows in chunks(len(self), self.values.shape[1], self.norms.device))
+
+
+AnyPoints = Points | StreamedPoints
+
+
+def without(points: AnyPoints, rows: Tensor) -> AnyPoints:
+    """The same points, numbered as before, except that `nearest` never chooses `rows` as a centre."""
+    return replace(points, norms=points.norms.index_fill(0, rows, torch.inf))
+
+
+def variance(points: AnyPoints) -> Tensor:
+    """The mean over the features of their variance, in the frame."""
+    total = torch.stack([block.operand.sum(0, dtype=points.norms.dtype) for block in points.blocks()]).sum(0)
+    return (points.norms.mean() - (total / len(points)).square().sum()).clamp_min(0) / len(points.frame.centre)

@@ -1,4 +1,4 @@
-"""The weighted mean of each cluster. Rows are sorted by cluster and summed in a fixed order, with no atomics."""
+"""The weighted mean of each cluster. Rows are sorted by cluster and summed in a fixed order, with no float atomics."""
 
 from typing import NamedTuple
 
@@ -6,44 +6,88 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from d3gu_ext.ops.kernels import Kernels, Values, ceil_div
-from d3gu_ext.ops.numerics import full_precision, widest_dtype, working_dtype
+from d3gu_ext.ops.kernels import Kernels, Launch, Values
+from d3gu_ext.ops.numerics import chunks, full_precision, widest_dtype
+from d3gu_ext.ops.streaming import fetch, is_streamed
+
+_PIECE = 32  # rows
+_MOST_AT_ONCE = 2**25  # numbers that the torch form sums in one call, which bounds its scratch
 
 
 class Means(NamedTuple):
     means: Tensor  # [K, D]; zero for a cluster with no weight
     totals: Tensor  # [K], the weight of each cluster
 
+    @classmethod
+    def zeros(cls, k: int, dim: int, like: Tensor) -> "Means":
+        return cls(like.new_zeros(k, dim), like.new_zeros(k))
 
-def weighted_means(values: Tensor, labels: Tensor, k: int, weights: Tensor, kernels: Kernels | None) -> Means:
-    """The means of `values` [N, D] by `labels` [N]. A row labelled `k` is left out, and is not read."""
+
+def weighted_means(
+    values: Tensor, labels: Tensor, k: int, weights: Tensor, kernels: Kernels | None, rows: Tensor | None = None
+) -> Means:
+    """The means of `values` [N, D], or of only their `rows`, which have those `labels` and `weights`.
+
+    `values` may be streamed. The results have the type and device of `weights`.
+    """
+    streamed = is_streamed(values, weights.device)
+    if kernels and rows is None and not streamed:
+        result = Means(kernels.empty(k, values.shape[1]), kernels.empty(k))
+        kernels.run(bind_weighted_means(kernels, values, labels, weights, result))
+        return result
+
     narrow = torch.int16 if k < 2**15 else torch.int32  # a radix sort takes a pass for each byte
-    sorted_labels, order = labels.to(narrow).sort(stable=True)
-    offsets = torch.searchsorted(sorted_labels, torch.arange(k + 1, device=labels.device).to(narrow))
-    if kernels is None:
-        with full_precision(values.device):
-            return _with_torch(values.to(working_dtype(values)), weights, order[: int(offsets[-1])], offsets)
+    labels, order = labels.to(narrow).sort(stable=True)
+    weights, rows = weights[order], order if rows is None else rows[order]
+    in_place = not kernels and (values.device, values.dtype) == (weights.device, weights.dtype)
+    if in_place and len(rows) * values.shape[1] <= _MOST_AT_ONCE:
+        return _of_sorted(values, rows, labels, k, weights)
 
-    rows, dim = values.shape
-    piece_rows = max(128, ceil_div(rows, 4096))
-    pieces = kernels.empty(rows // piece_rows + k, dim + 1, dtype=torch.float64)
-    result = Means(kernels.empty(k, dim), kernels.empty(k))
-    kernels.launch("weighted_means", Values(values), weights, order, offsets, k, piece_rows, pieces, *result)
+    result = Means.zeros(k, values.shape[1], weights)
+    for some in chunks(len(rows), values.shape[1] // (_PIECE // 2 if in_place else 1) + 1, weights.device):
+        first, last = int(labels[some][0]), int(labels[some][-1])
+        local = labels[some] - first, last + 1 - first, weights[some]
+        if in_place:
+            part = _of_sorted(values, rows[some], *local)
+        else:
+            block = fetch(values, rows[some], weights.device)
+            part = _of_block(block, *local, kernels)
+        means, totals = (whole[first : last + 1] for whole in result)
+        totals += part.totals
+        means.lerp_(part.means, (part.totals / totals).nan_to_num_()[:, None])
     return result
 
 
-def _with_torch(values: Tensor, weights: Tensor, order: Tensor, offsets: Tensor) -> Means:
-    """Short pieces of a cluster are summed in the rows' own precision, which is fast, and then joined in float64."""
-    wide = widest_dtype(values.device)
-    sorted_weights = weights[order].to(wide)
-    totals = _sum_runs(sorted_weights[:, None], offsets)[:, 0]
-    shares = sorted_weights / totals.where(totals > 0, 1).repeat_interleave(offsets.diff(), output_size=len(order))
+def bind_weighted_means(
+    kernels: Kernels, values: Tensor, labels: Tensor, weights: Tensor, result: Means, changed: Tensor | None = None
+) -> Launch:
+    """The launch that writes `result`. With `changed`, it skips the clusters that are as they were; see launchers.h."""
+    (rows, dim), k = values.shape, len(result.totals)
+    keys = kernels.empty(rows, dtype=torch.int32) if changed is None else labels.new_full((rows,), k, dtype=torch.int32)
+    scratch = kernels.empty(kernels.launch("weighted_means_scratch_bytes", rows, dim, k), dtype=torch.uint8)
+    return kernels.bind("weighted_means", Values(values), weights, labels, k, keys, changed, scratch, *result)
 
-    cuts = torch.cat([offsets, torch.arange(0, len(order), 32, device=order.device)]).sort().values
-    pieces = F.embedding_bag(
-        order, values, cuts, mode="sum", per_sample_weights=shares.to(values.dtype), include_last_offset=True
-    )
-    means = _sum_runs(pieces.to(wide), torch.searchsorted(cuts, offsets))
+
+def _of_block(block: Tensor, labels: Tensor, k: int, weights: Tensor, kernels: Kernels | None) -> Means:
+    if not kernels:
+        return _of_sorted(block.to(weights.dtype), torch.arange(len(block), device=block.device), labels, k, weights)
+    result = Means(kernels.empty(k, block.shape[1]), kernels.empty(k))
+    kernels.run(bind_weighted_means(kernels, block, labels.long(), weights, result))
+    return result
+
+
+def _of_sorted(values: Tensor, rows: Tensor, labels: Tensor, k: int, weights: Tensor) -> Means:
+    """Short pieces of a cluster are summed in the rows' own precision, which is fast, and then joined in float64."""
+    wide, device = widest_dtype(values.device), values.device
+    offsets = torch.searchsorted(labels, torch.arange(k + 1, device=device, dtype=labels.dtype))
+    with full_precision(device):
+        totals = _sum_runs(weights.to(wide)[:, None], offsets)[:, 0]
+        shares = weights / totals.where(totals > 0, 1).index_select(0, labels.int())
+        cuts = torch.cat([offsets, torch.arange(0, len(rows), _PIECE, device=device)]).sort().values
+        pieces = F.embedding_bag(
+            rows, values, cuts, mode="sum", per_sample_weights=shares.to(values.dtype), include_last_offset=True
+        )
+        means = _sum_runs(pieces.to(wide), torch.searchsorted(cuts, offsets))
     return Means(means.to(values.dtype), totals.to(values.dtype))
 
 

@@ -37,10 +37,10 @@ class Labelled(NamedTuple):
 class Pool:
     """The rows, the heads, and the settings of `select`."""
 
-    features: Tensor  # [N, D], finite and contiguous
+    features: Tensor  # [N, D], finite; on `device` and contiguous, unless the method streams them
     labelled: Tensor  # [L, D], the target's rows that have labels already; L may be 0
     model: Model
-    generator: Generator  # on the features' device, and the only source of randomness
+    generator: Generator  # on `device`, and the only source of randomness
     beta: float
     n_init: int
     subsample: int | None
@@ -54,6 +54,10 @@ class Pool:
     top_k: int | None = None
     weights: Tensor | None = None  # [N], the caller's own, at most 1; they multiply those of a method that clusters
 
+    @property
+    def device(self) -> torch.device:
+        return self.generator.device
+
     def logits(self, use: Callable[[Tensor], Tensor] = lambda logits: logits) -> Tensor:
         """The classifier's logits [N, C]; or `use` of them, applied a chunk at a time so that they are never held."""
 
@@ -61,10 +65,10 @@ class Pool:
             check_classes(logits.shape[1])
             return use(logits)
 
-        return map_logits("classifier", self.model.classifier, self.features, checked)
+        return map_logits("classifier", self.model.classifier, self.features, self.device, checked)
 
     def shuffled_rows(self) -> Tensor:
-        return torch.randperm(len(self.features), generator=self.generator, device=self.features.device)
+        return torch.randperm(len(self.features), generator=self.generator, device=self.device)
 
     def topped_up(self, picks: Tensor, budget: int) -> Tensor:
         """`picks`, and as many other rows at random as the budget still allows."""

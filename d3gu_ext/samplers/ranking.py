@@ -11,7 +11,7 @@ from d3gu_ext.samplers.outputs import map_logits
 
 def random(pool: Pool, budget: int) -> Selection:
     """Uniform, without replacement. All rows score the same."""
-    return Selection(pool.shuffled_rows()[:budget], torch.ones(len(pool.features), device=pool.features.device))
+    return Selection(pool.shuffled_rows()[:budget], torch.ones(len(pool.features), device=pool.device))
 
 
 def entropy(pool: Pool, budget: int) -> Selection:
@@ -38,7 +38,7 @@ def aada(pool: Pool, budget: int) -> Selection:
         logits = with_both_sides(logits, 1, pool.model.source_side)
         return logits[:, 1:].logsumexp(1) - logits[:, 0]
 
-    odds = map_logits("discriminator", pool.model.discriminator, pool.features, log_odds)
+    odds = map_logits("discriminator", pool.model.discriminator, pool.features, pool.device, log_odds)
     return highest(pool.logits(entropy_of).log() + odds, budget)
 
 

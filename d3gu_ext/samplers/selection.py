@@ -5,9 +5,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from d3gu_ext.ops.arguments import check_not_negative, checked_count, checked_rows
+from d3gu_ext.ops.arguments import as_supported, check_not_negative, checked_count, checked_pool, checked_rows
 from d3gu_ext.ops.neighbours import MOST_NEIGHBOURS
 from d3gu_ext.ops.numerics import make_generator
+from d3gu_ext.ops.streaming import placed, stand_in
 from d3gu_ext.samplers import badge, clusters, coreset, diana, gu, lamda, las, ranking, sdm
 from d3gu_ext.samplers.arguments import checked_backbone_features, checked_labelled, kind_of, relative_weights
 from d3gu_ext.samplers.contract import Labelled, Model, Pool, Sampler, Selection
@@ -30,6 +31,7 @@ SAMPLERS: dict[str, Sampler] = {
     "gu-kmeans": gu.gu_kmeans,
 }
 _WEIGHTED = ("kmeans", "clue", "gu-kmeans")
+_STREAMING = (*_WEIGHTED, "random", "entropy", "margin", "aada", "gu-cls", "gu")
 
 
 class SamplerError(ValueError):
@@ -61,6 +63,7 @@ def select(
     tau: float = 0.95,
     top_k: int | None = None,
     set_size: int = 0,
+    device: torch.device | str | None = None,
 ) -> Selection:
     """The `budget` different rows of `features` [N, D] that are most worth labelling.
 
@@ -76,12 +79,16 @@ def select(
     DiaNA needs the classes too, so `labelled` and `source` are each a `Labelled`; with no `source` it is source-free.
     It compares the `top_k` largest of the `backbone_features` [N, F], or else of `features`, and calls a row confident
     above `tau`. After any method, a `set_size` asks for that many other rows of each of its categories, as `.sets`.
+
+    Given a `device`, the work is done there, and the heads, the other tensors and the results are on it. Features in
+    host memory or a mapped file that are too large to be copied stream through it, if the method allows that.
     """
     if not callable(method) and method not in SAMPLERS:
         raise ValueError(f"method must be a function or one of {', '.join(SAMPLERS)}, got {method!r}")
     if weights is not None and not callable(method) and method not in _WEIGHTED:
         raise ValueError(f"weights are for the methods {', '.join(_WEIGHTED)}, but the method is {method}")
-    features, budget = checked_rows("features", features), checked_count("budget", budget)
+    rows, budget = checked_pool("features", features), checked_count("budget", budget)
+    features = stand_in(rows, device)
     if budget > len(features):
         raise ValueError(f"budget must be at most the size of the pool ({len(features)} rows), got {budget}")
     if backbone_features is not None:
@@ -98,8 +105,9 @@ def select(
         raise ValueError(f"tau must lie between 0 and 1, got {tau}")
     set_size = checked_count("set_size", set_size, least=0)
     width = (features if backbone_features is None else backbone_features).shape[1]
+    may_stream = not callable(method) and method in _STREAMING and not set_size
     pool = Pool(
-        features,
+        placed(rows, features.device) if may_stream else as_supported(rows.to(features.device)),
         labelled.to(features.dtype),
         Model(classifier, discriminator, loss, alpha, source_side),
         make_generator(seed, features.device),

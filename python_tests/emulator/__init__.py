@@ -24,12 +24,12 @@ CSRC = HERE.parents[1] / "csrc"
 
 
 class EmulatedKernels(Kernels):
-    def launch(self, name, *arguments):
-        self.launch_on(0, name, *arguments)
+    def run(self, *launches):
+        return self.run_on(0, launches)
 
     def empty(self, *shape, dtype=torch.float32):
         """Poisoned, so that an element which no kernel writes fails a test."""
-        return torch.full(shape, torch.nan if dtype.is_floating_point else -12345, dtype=dtype)
+        return torch.full(shape, torch.nan if dtype.is_floating_point else -12345).to(dtype)
 
 
 def compiler():

@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <utility>
 
 #include "hardware/threads.h"
 #include "launchers.h"
@@ -42,6 +43,8 @@ inline unsigned __ballot_sync(unsigned, bool vote) {
 
 inline void __syncthreads() { emulator::synchronise(); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int atomicAdd(int* to, int value) { return std::exchange(*to, *to + value); }
 inline float __fdividef(float a, float b) { return a / b; }
 inline __half2 __floats2half2_rn(float x, float y) { return {__half(x), __half(y)}; }
 inline float2 __half22float2(__half2 a) { return {float(a.x), float(a.y)}; }

@@ -1,0 +1,53 @@
+"""Pools that are too large to copy whole. They stay in host memory or a mapped file, and pass through in blocks."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from d3gu_ext.ops.arguments import as_supported
+from d3gu_ext.ops.numerics import chunks
+
+_MOST_COPIED_ON_CPU = 2**28  # numbers
+
+
+def stand_in(values: Tensor, device: torch.device | str | None) -> Tensor:
+    """What other arguments are checked against: the shape and type of `values` on `device`, in no memory."""
+    return as_supported(values.new_zeros(1, device=device)).expand(values.shape)
+
+
+def placed(values: Tensor, device: torch.device) -> Tensor:
+    """`values` on `device` if there is room for them and for clustering's copies, and otherwise where they are."""
+    if device.type == "cuda" and not values.is_cuda and 3 * max(values.nbytes, 4 * values.numel()) > _room(device):
+        return values
+    values = values.to(device)
+    return values if is_streamed(values, device) else as_supported(values)
+
+
+def is_streamed(values: Tensor, device: torch.device) -> bool:
+    return values.device != device or (device.type == "cpu" and values.numel() > _MOST_COPIED_ON_CPU)
+
+
+def blocks(values: Tensor, device: torch.device) -> Iterator[Tensor]:
+    """One run of rows after another on `device`; or all at once, if they are not streamed."""
+    if not is_streamed(values, device):
+        return iter([values])
+    return (fetch(values, rows, device) for rows in chunks(len(values), values.shape[1], device))
+
+
+def fetch(values: Tensor, rows: slice | Tensor, device: torch.device) -> Tensor:
+    """Some rows of `values` on `device`, in a type that the primitives take."""
+    some = values[rows] if isinstance(rows, slice) else values.index_select(0, rows.to(values.device))
+    if device.type != "cuda" or some.is_cuda:
+        return as_supported(some.to(device))
+    # Pinning overlaps the work on the block before. Waiting for that keeps the host from pinning ever more blocks.
+    pinned = some.contiguous().pin_memory()
+    torch.cuda.current_stream(device).synchronize()
+    return as_supported(pinned.to(device, non_blocking=True))
+
+
+def _room(device: torch.device) -> float:
+    """Free bytes, counting those that torch has cached, within any cap on the process."""
+    free, total = torch.cuda.mem_get_info(device)
+    allowed = min(free + torch.cuda.memory_reserved(device), total * torch.cuda.get_per_process_memory_fraction(device))
+    return allowed - torch.cuda.memory_allocated(device)
