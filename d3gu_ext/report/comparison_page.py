@@ -21,7 +21,7 @@ def comparison_page(comparison: Comparison, shared: dict[str, str], unfinished: 
     """`shared` are the settings in which the runs agree."""
     page = Page("Comparison", "No run has finished yet", "", shared)
     if unfinished:
-        page.notices.append(f"Left out {count(unfinished, 'unfinished run')}. The comparison's command goes on.")
+        page.notices.append(f"Left out {count(unfinished, 'unfinished run')}. If it was stopped, run compare again.")
     if not (variants := comparison.variants):
         return page
     tasks = list(variants[0].runs)

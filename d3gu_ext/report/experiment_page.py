@@ -17,10 +17,9 @@ def experiment_page(settings: Settings, results: Results, rounds: Sequence[Round
     page = sections.run_page("Experiment", settings, stages)
     if not stages:
         return page
-    if len(stages) <= settings.stages:
+    if not is_finished(settings, results):
         page.notices.append(
-            f"This run ends at stage {len(stages) - 1} of {settings.stages}. "
-            "Unless it ran out of images to pick, its command goes on with it."
+            f"This run has got to stage {len(stages) - 1} of {settings.stages}. If it was stopped, run its command again."
         )
     page.headlines += _headlines(stages)
     page.sections += [
@@ -31,6 +30,13 @@ def experiment_page(settings: Settings, results: Results, rounds: Sequence[Round
         sections.distances_section(stages),
     ]
     return page
+
+
+def is_finished(settings: Settings, results: Results) -> bool:
+    """Whether it has all its stages, or its pool has run out."""
+    if len(results.stages) > settings.stages:
+        return True
+    return any(len(stage.picks) < settings.budget or stage.accuracy_unpicked is None for stage in results.stages[1:])
 
 
 def _headlines(stages: Sequence[StageResult]) -> Iterator[Headline]:

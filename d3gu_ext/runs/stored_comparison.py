@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from d3gu_ext.data.layout import subfolders
 from d3gu_ext.report.comparison import Comparison, Task, Variant
+from d3gu_ext.report.experiment_page import is_finished
 from d3gu_ext.report.page import as_number, as_typed
 from d3gu_ext.report.results import Results
 from d3gu_ext.runs.folder import FREE_SETTINGS, RunFolder, is_run_folder
@@ -34,7 +35,7 @@ class _Run(NamedTuple):
 def read_comparison(path: Path) -> StoredComparison:
     folders = subfolders(path / "runs") if (path / "runs").is_dir() else []
     started = [_read(RunFolder(folder)) for folder in folders if is_run_folder(folder)]
-    runs = [run for run in started if _is_finished(run)]
+    runs = [run for run in started if is_finished(run.settings, run.results)]
     if not runs:
         return StoredComparison(Comparison([]), {}, len(started))
     axes, tasks = _axes(runs), _tasks(runs)
@@ -64,11 +65,6 @@ def _read(folder: RunFolder) -> _Run:
     if ":" in settings.sampler and (version := re.search(r"-([0-9a-f]{6})-[a-z-]+-seed\d+-\w+$", folder.path.name)):
         values["sampler"] += f" ({version[1]})"
     return _Run(settings, values, folder.results())
-
-
-def _is_finished(run: _Run) -> bool:
-    stages = run.results.stages
-    return len(stages) > run.settings.stages or bool(stages and stages[-1].accuracy_unpicked is None)
 
 
 def _axes(runs: Sequence[_Run]) -> list[str]:
