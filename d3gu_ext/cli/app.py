@@ -12,6 +12,7 @@ from d3gu_ext.cli.deployment import export, predict
 from d3gu_ext.cli.experiment import demo, experiment
 from d3gu_ext.cli.labelling import continue_, start, status
 from d3gu_ext.cli.report import report
+from d3gu_ext.cli.select import select
 
 _WHAT_TO_TRY = """\
 d3gu-run picks the few images worth labelling, and trains one classifier for many domains. Try:
@@ -20,6 +21,7 @@ d3gu-run picks the few images worth labelling, and trains one classifier for man
   d3gu-run start DATA --source NAME --out DIR        pick images of your own for you to label
   d3gu-run experiment DATA --source NAME --out DIR   simulate that on labelled images, in DATA/<domain>/<class>/
   d3gu-run compare DATA --out DIR --samplers all     many such experiments, as one table
+  d3gu-run select FEATURES.npy --budget N            pick rows of your own features
   d3gu-run check                                     test the kernels on this GPU
 
 Add --help to any of them for its options."""
@@ -27,7 +29,7 @@ Add --help to any of them for its options."""
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for command in (demo, start, continue_, status, report, predict, export, experiment, compare, check):
+for command in (demo, start, continue_, status, report, predict, export, experiment, compare, select, check):
     app.command(command.__name__.removesuffix("_"))(command)
 
 
