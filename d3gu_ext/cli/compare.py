@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from d3gu_ext.cli import options
-from d3gu_ext.cli.messages import plain_errors
+from d3gu_ext.cli.messages import echo, plain_errors
 from d3gu_ext.cli.options import Device, given, option
 from d3gu_ext.data.errors import InputError
 
@@ -55,7 +55,7 @@ def compare(
             config=config,
             **given(lists=lists, recipe=recipe, backbone=backbone, budget=budget, stages=stages, device=device),
         )
-    typer.echo(f"\n{comparison.as_text()}\nThe tables are in {out}, as table.txt, table.csv and table.tex.")
+    echo(f"\n{comparison.as_text()}\nThe tables are in {out}, as table.txt, table.csv and table.tex.")
 
 
 def _items(text: str) -> list[Any]:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import d3gu_ext as d3
-from d3gu_ext.cli.messages import plain_errors
+from d3gu_ext.cli.messages import echo, plain_errors
 from d3gu_ext.cli.options import Device, MovedBackbone, RunFolder, SkipBroken, given, option
 from d3gu_ext.data.errors import count
 
@@ -23,7 +23,7 @@ def predict(
     with plain_errors():
         run = d3.Run.open(folder, backbone=backbone, **given(device=device))
         predictions = run.predict(images, out=out, skip_broken=bool(skip_broken))
-    typer.echo(f"Wrote {count(len(predictions), 'prediction')} to {out}")
+    echo(f"Wrote {count(len(predictions), 'prediction')} to {out}")
 
 
 def export(
@@ -34,4 +34,4 @@ def export(
     """Write a run's last model as an ONNX file, which runs without this package."""
     with plain_errors():
         d3.Run.open(folder, backbone=backbone).export(out)
-    typer.echo(f"Wrote {out}")
+    echo(f"Wrote {out}")

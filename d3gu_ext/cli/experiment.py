@@ -4,11 +4,9 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import d3gu_ext as d3
 from d3gu_ext.cli import options
-from d3gu_ext.cli.messages import plain_errors
+from d3gu_ext.cli.messages import echo, plain_errors
 from d3gu_ext.cli.options import Device, Seed, given, option
 from d3gu_ext.cli.status import show_status
 
@@ -68,6 +66,6 @@ def demo(
         demo(out, **given(seed=seed, device=device))
         show_status(d3.Run.open(out / "run"))
     data, config, other = (shlex.quote(str(out / name)) for name in ("data", "settings.yaml", "random"))
-    typer.echo(
+    echo(
         f"To compare with random picks:\n  d3gu-run experiment {data} --config {config} --sampler random --out {other}"
     )

@@ -7,6 +7,7 @@ from typing import NoReturn
 
 import typer
 
+from d3gu_ext.data import ranks
 from d3gu_ext.data.errors import DivergenceError, InputError
 
 _GO_ON = "the same command again to go on from the last checkpoint."
@@ -14,8 +15,10 @@ _GO_ON = "the same command again to go on from the last checkpoint."
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
+    """Under torchrun the ranks share the command. Each reports its own error, since the first to end stops all."""
     try:
-        yield
+        with ranks.joined():
+            yield
     except KeyboardInterrupt:
         _stop(f"Interrupted. Run {_GO_ON}", 128 + signal.SIGINT)
     except InputError as error:
@@ -24,6 +27,12 @@ def plain_errors() -> Iterator[None]:
         _stop(f"Error: {error}", 1)
     except (OSError, MemoryError) as error:
         _stop(f"Error: {str(error) or 'out of memory'}. Put that right, and run {_GO_ON}", 1)
+
+
+def echo(message: str) -> None:
+    """Once, however many ranks there are."""
+    if ranks.is_first():
+        typer.echo(message)
 
 
 def _stop(message: str, status: int) -> NoReturn:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from d3gu_ext.data import ranks
 from d3gu_ext.data.errors import count
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from d3gu_ext.report.results import JobResults
 
 
+@ranks.first_only
 def show_status(run: "Run") -> None:
     from rich.console import Console
 

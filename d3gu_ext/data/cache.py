@@ -12,6 +12,7 @@ import platformdirs
 from filelock import FileLock, Timeout
 from numpy.typing import DTypeLike
 
+from d3gu_ext.data import ranks
 from d3gu_ext.data.decode import decode, in_batches
 from d3gu_ext.data.errors import InputError, count
 from d3gu_ext.data.progress import Progress
@@ -63,14 +64,16 @@ class RowCache:
             )
 
     def fill(self, paths: Sequence[Path], hashes: Sequence[bytes], progress: Progress, activity: str) -> np.ndarray:
-        """Computes the rows that it lacks, and returns the position of each image's."""
+        """Computes the rows that it lacks, each on one rank, and returns the position of each image's."""
         positions = self.positions()
-        if positions.keys() >= set(hashes):
+        if all(ranks.gathered(positions.keys() >= set(hashes))):
             progress.say(f"{activity}: nothing to do, all images are in the cache.")
         else:
-            self.check_space(hashes)
-            with self._lock(progress):
-                self._add(dict(zip(hashes, paths, strict=True)), progress, activity)
+            with ranks.held_by_first(lambda: self._lock(progress)):
+                new = ranks.first_only(self._lacking)(hashes)
+                progress.say(f"{activity} {count(len(new), 'new image')} into the cache at {self.folder}")
+                own = new[ranks.rank() :: ranks.count()]
+                self._add(own, dict(zip(hashes, paths, strict=True)), progress, activity)
             positions = self.positions()
         return np.array([positions[image] for image in hashes])
 
@@ -94,25 +97,32 @@ class RowCache:
             progress.say("Waiting for another run, which is filling the cache.")
             return lock.acquire()
 
-    def _add(self, path_of: dict[bytes, Path], progress: Progress, activity: str) -> None:
-        cached, complete = self.positions(), self._complete_rows()
-        new = [image for image in path_of if image not in cached]
-        progress.say(f"{activity} {count(len(new), 'new image')} into the cache at {self.folder}")
+    def _lacking(self, hashes: Sequence[bytes]) -> list[bytes]:
+        self.check_space(hashes)
+        cached = self.positions()
+        return [image for image in dict.fromkeys(hashes) if image not in cached]
+
+    def _add(self, new: list[bytes], path_of: dict[bytes, Path], progress: Progress, activity: str) -> None:
         batches = in_batches(lambda path: decode(path, self._size), [path_of[image] for image in new], _BATCH)
+        with progress.bar(activity, len(new)) as advance:
+            for start, pixels in zip(range(0, len(new), _BATCH), batches, strict=True):
+                self._append(self._convert(np.stack(pixels)), new[start : start + _BATCH])
+                advance(len(pixels))
+
+    def _append(self, batch: np.ndarray, images: list[bytes]) -> None:
+        """The ranks of a run take turns. Whatever a killed process left unfinished is cut off first."""
         with (
+            FileLock(self.folder / "append-lock").acquire(poll_interval=0.001),
             self._rows_file.open("ab") as rows,
             self._hashes_file.open("ab") as hashes,
-            progress.bar(activity, len(new)) as advance,
         ):
+            complete = self._complete_rows()
             rows.truncate(complete * self._row_bytes)
             hashes.truncate(complete * _HASH_BYTES)
-            for start, pixels in zip(range(0, len(new), _BATCH), batches, strict=True):
-                rows.write(self._convert(np.stack(pixels)).astype(self._dtype, copy=False).tobytes())
-                rows.flush()
-                os.fsync(rows.fileno())
-                hashes.write(b"".join(new[start : start + _BATCH]))
-                hashes.flush()
-                advance(len(pixels))
+            rows.write(np.ascontiguousarray(batch, self._dtype).data)
+            rows.flush()
+            os.fsync(rows.fileno())
+            hashes.write(b"".join(images))
 
     def _complete_rows(self) -> int:
         if not (self._hashes_file.exists() and self._rows_file.exists()):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Sequence
 from pathlib import Path
 
+from d3gu_ext.data import ranks
 from d3gu_ext.data.dataset import Dataset
 from d3gu_ext.data.decode import Result, content_hash, fault, in_batches
 from d3gu_ext.data.errors import InputError, count, listing
@@ -24,7 +25,8 @@ def readable_images(
     """The content hash of each image that can be read, in the order of `names`."""
     paths = [root / name for name in names]
     hashes = _read_all(content_hash, paths, progress, "Reading images")
-    unknown = [row for row, image in enumerate(hashes) if image not in known_good]
+    # One rank decides, since another run may be adding to the cache that each has looked into.
+    unknown = ranks.gathered([row for row, image in enumerate(hashes) if image not in known_good])[0]
     faults = _read_all(fault, [paths[row] for row in unknown], progress, "Checking images")
     broken = {names[row]: reason for row, reason in zip(unknown, faults, strict=True) if reason}
     if broken:
@@ -39,9 +41,12 @@ def readable_images(
 
 
 def _read_all(read: Callable[[Path], Result], paths: Sequence[Path], progress: Progress, activity: str) -> list[Result]:
-    results: list[Result] = []
-    with progress.bar(activity, len(paths)) as advance:
-        for batch in in_batches(read, paths, size=256):
-            results += batch
-            advance(len(batch))
-    return results
+    def read_some(own: Sequence[Path]) -> list[Result]:
+        results: list[Result] = []
+        with progress.bar(activity, len(own)) as advance:
+            for batch in in_batches(read, own, size=256):
+                results += batch
+                advance(len(batch))
+        return results
+
+    return ranks.shared_out(read_some, paths)

@@ -7,14 +7,17 @@ from contextlib import contextmanager
 import rich.progress
 from rich.console import Console
 
+from d3gu_ext.data import ranks
+
 _SECONDS_BETWEEN_LOG_LINES = 30
 
 
 class Progress:
-    """Tells the user what is going on, unless `quiet`. Text is never read as Rich markup."""
+    """Tells the user what is going on, unless `quiet` or on a later rank. Text is never read as Rich markup."""
 
     def __init__(self, quiet: bool = False, messages: bool = True) -> None:
         self._messages = messages
+        quiet = quiet or not ranks.is_first()
         self.console = Console(stderr=True, quiet=quiet, markup=False, emoji=False, highlight=False)
 
     def say(self, message: str) -> None:

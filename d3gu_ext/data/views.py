@@ -33,11 +33,10 @@ class Views:
     def random(self, pixels: Tensor, min_area: float, flip: bool) -> Tensor:
         """Random resized crops [B, 3, size, size] of bytes [B, S, S, 3], drawn from torch's CPU generator."""
         boxes = to_device(random_boxes(len(pixels), self.stored_size, min_area), pixels.device)
-        crops = resized_crops(self._normalised(pixels), boxes, self.size)
-        if not flip:
-            return crops
-        flipped = to_device(torch.rand(len(pixels), 1, 1, 1) < 0.5, pixels.device)
-        return torch.where(flipped, crops.flip(-1), crops)
+        mirrored = to_device(torch.rand(len(pixels)) < 0.5, pixels.device) if flip else None
+        crops = resized_crops(pixels.permute(0, 3, 1, 2), boxes, self.size, mirrored)
+        mean, std = to_device(torch.tensor([self.mean, self.std])[..., None, None], pixels.device)
+        return torch.addcmul(-mean / std, crops, 1 / (255 * std)).contiguous()
 
     def strong(self, pixels: Tensor, device: torch.device, seeds: Sequence[int] | None = None) -> Tensor:
         """Strong views [B, 3, size, size] on `device`, of bytes [B, S, S, 3] on the CPU."""
@@ -61,14 +60,19 @@ def random_boxes(count: int, side: int, min_area: float) -> Tensor:
     return torch.cat([(torch.rand(count, 2) * (side - extent + 1)).floor(), extent], dim=1)
 
 
-def resized_crops(images: Tensor, boxes: Tensor, size: int) -> Tensor:
+def resized_crops(images: Tensor, boxes: Tensor, size: int, mirrored: Tensor | None = None) -> Tensor:
     """Each box of `images` [B, C, S, S] resized to [size, size] with Pillow's antialiased bilinear filter.
 
-    The filter is separable, so a whole batch of different boxes takes two matrix products.
+    The filter is separable, so a whole batch of different boxes takes two matrix products. With the channels between
+    the two axes, neither needs a copy.
     """
-    top, left, height, width = boxes.T
-    down, across = _filter(top, height, images.shape[2], size), _filter(left, width, images.shape[3], size)
-    return down[:, None] @ images @ across[:, None].mT
+    (count, channels, side, _), (top, left, height, width) = images.shape, boxes.T
+    down, across = _filter(top, height, side, size), _filter(left, width, side, size)
+    if mirrored is not None:
+        across = torch.where(mirrored[:, None, None], across.flip(1), across)
+    lines = images.transpose(1, 2).contiguous().float().flatten(2)
+    crops = (down @ lines).view(count, size * channels, side) @ across.mT
+    return crops.view(count, size, channels, size).transpose(1, 2)
 
 
 def _filter(start: Tensor, length: Tensor, side: int, size: int) -> Tensor:

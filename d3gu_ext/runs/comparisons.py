@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
+from d3gu_ext.data import ranks
 from d3gu_ext.data.dataset import Dataset, find_dataset, find_domains
 from d3gu_ext.data.errors import InputError, count, some
 from d3gu_ext.data.layout import visible
@@ -48,6 +49,7 @@ class _Job(NamedTuple):
     sampler: Sampler
 
 
+@ranks.joined()
 @torch_defaults()
 def compare(
     data: str | Path,

@@ -3,7 +3,7 @@
 import json
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from d3gu_ext.data import ranks
 from d3gu_ext.data.cache import RowCache
 from d3gu_ext.data.decode import decode, in_batches
 from d3gu_ext.data.errors import InputError
@@ -82,11 +83,12 @@ def predict(
     hashes = readable_images(root, names, cache.positions(), skip_broken, progress)
     if not hashes:
         raise InputError(f"no image in {images} can be read")
-    best = [
-        pair
-        for probabilities in _probabilities(model, cache, root, hashes, progress)
-        for pair in zip(*(part.tolist() for part in probabilities.max(dim=1)), strict=True)
-    ]
+    paths = [root / name for name in hashes]
+    if model.predictor.frozen:  # the cache has the run's own images already
+        positions = cache.fill(paths, list(hashes.values()), progress, "Encoding").tolist()
+        best = ranks.shared_out(lambda own: _best(_from_cache(model, cache, own)), positions)
+    else:
+        best = ranks.shared_out(lambda own: _best(_from_files(model, own, progress)), paths)
     predictions = [
         Prediction(name, model.classes[label], round(confidence, 4))
         for name, (confidence, label) in zip(hashes, best, strict=True)
@@ -118,18 +120,20 @@ def export(load: Callable[[], TrainedModel], out: Path) -> None:
     write_atomically(out, program.model_proto.SerializeToString())
 
 
-def _probabilities(
-    model: TrainedModel, cache: RowCache, root: Path, hashes: dict[str, bytes], progress: Progress
-) -> Iterator[Tensor]:
-    """A batch at a time. A frozen backbone's features come from the cache, which has the run's own images already."""
-    predictor, paths = model.predictor.to(model.device), [root / name for name in hashes]
-    if predictor.frozen:
-        positions = cache.fill(paths, list(hashes.values()), progress, "Encoding")
-        for start in range(0, len(paths), _BATCH):
-            yield predictor.from_encoded(
-                torch.from_numpy(cache.read(positions[start : start + _BATCH])).to(model.device)
-            )
-        return
+def _best(batches: Iterator[Tensor]) -> list[tuple[float, int]]:
+    """The highest of each image's probabilities, and its class."""
+    return [pair for batch in batches for pair in zip(*(part.tolist() for part in batch.max(dim=1)), strict=True)]
+
+
+def _from_cache(model: TrainedModel, cache: RowCache, positions: Sequence[int]) -> Iterator[Tensor]:
+    predictor = model.predictor.to(model.device)
+    for start in range(0, len(positions), _BATCH):
+        features = cache.read(np.array(positions[start : start + _BATCH]))
+        yield predictor.from_encoded(torch.from_numpy(features).to(model.device))
+
+
+def _from_files(model: TrainedModel, paths: Sequence[Path], progress: Progress) -> Iterator[Tensor]:
+    predictor = model.predictor.to(model.device)
     with progress.bar("Predicting", len(paths)) as advance:
         for pixels in in_batches(lambda path: decode(path, predictor.views.stored_size), paths, _BATCH):
             yield predictor(torch.from_numpy(np.stack(pixels)).to(model.device))

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from d3gu_ext.data import ranks
 from d3gu_ext.data.dataset import Dataset, find_dataset
 from d3gu_ext.data.errors import InputError, count
 from d3gu_ext.data.progress import Progress
@@ -26,6 +27,7 @@ from d3gu_ext.training.recipes import recognise, with_recipe
 from d3gu_ext.training.settings import Settings, parse_settings
 
 
+@ranks.joined()
 @torch_defaults()
 def experiment(
     data: str | Path, *, out: str | Path, config: str | Path | None = None, quiet: bool = False, **settings: Any
@@ -69,7 +71,8 @@ def run_experiment(
     sampler = sampler or find_sampler(settings)
     check_picking(settings, dataset)
     folder.check_settings(settings)
-    prepared = prepare(folder, dataset, settings, device, module, progress)
+    cpu_bf16 = (pretrained or folder).allows_cpu_bf16()
+    prepared = prepare(folder, dataset, settings, device, module, progress, cpu_bf16)
     dataset = prepared.dataset
     check_picking(settings, dataset)
 
@@ -78,6 +81,7 @@ def run_experiment(
         classes=dataset.classes,
         data_hash=_data_hash(dataset, prepared.hashes),
         backbone_hash=prepared.backbone_hash,
+        cpu_bf16=cpu_bf16,
     )
     with folder.claim(manifest):
         progress.say(_plan(settings, dataset, device))
@@ -109,7 +113,7 @@ def _plan(settings: Settings, dataset: Dataset, device: torch.device) -> str:
     steps = count(settings.stage_steps, "step")
     if settings.labelled_epochs:
         steps = f"{count(settings.labelled_epochs, 'epoch')} of the labels"
-    plan = [] if settings.from_run or settings.load_from else [count(settings.pretrain_steps, "step")]
+    plan = [] if settings.comes_pretrained else [count(settings.pretrain_steps, "step")]
     if settings.stages:
         plan.append(f"{count(settings.stages, 'stage')} of {count(settings.budget, 'pick')} and {steps}")
     recipe += " with propagation" if settings.propagation else ""

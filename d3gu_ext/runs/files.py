@@ -3,7 +3,10 @@
 import os
 from pathlib import Path
 
+from d3gu_ext.data import ranks
 
+
+@ranks.first_only
 def write_atomically(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import filelock
 from pydantic import BaseModel, ValidationError
 
+from d3gu_ext.data import ranks
 from d3gu_ext.data.errors import InputError, some
 from d3gu_ext.data.layout import subfolders, visible
 from d3gu_ext.data.text import read_text
@@ -27,7 +28,8 @@ if TYPE_CHECKING:
 FORMAT = 1
 FORMS = ("label.html", "label-studio.json", "label-studio.xml")  # what a job's round offers beside picks.csv
 _LOCK = ".lock"
-FREE_SETTINGS = {"stages", "device", "checkpoint_minutes", "skip_broken", "lists"}  # they leave stages valid
+# These leave finished stages valid.
+FREE_SETTINGS = {"stages", "device", "compile", "checkpoint_minutes", "skip_broken", "lists"}
 
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -52,6 +54,7 @@ class Manifest(Format):
     backbone_hash: str
     data_hash: str | None = None  # of an experiment
     job: Job | None = None
+    cpu_bf16: bool = False  # whether precision auto may mean bf16 on a CPU; not in a run from before it could
 
 
 class Questions(BaseModel):
@@ -113,6 +116,9 @@ class RunFolder:
             return given
         return given.model_copy(update={"propagation": self.manifest().settings.propagation})
 
+    def allows_cpu_bf16(self) -> bool:
+        return not is_run_folder(self.path) or self.manifest().cpu_bf16
+
     def check_settings(self, settings: Settings) -> Manifest | None:
         """Refuses a folder that holds anything but an experiment with these settings. Returns that run's manifest."""
         if not is_run_folder(self.path):
@@ -134,16 +140,17 @@ class RunFolder:
                 f"{self.path} holds a run with other settings ({'; '.join(changes)}); choose another --out"
             )
 
-    @contextmanager
-    def lock(self) -> Iterator[None]:
-        """Keeps other processes out."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
-        except filelock.Timeout:
-            raise InputError(f"another command is running in {self.path}; wait for it to end") from None
-        with lock:
-            yield
+    def lock(self) -> AbstractContextManager[None]:
+        """Keeps other commands out."""
+
+        def acquire() -> AbstractContextManager[object]:
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                return filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
+            except filelock.Timeout:
+                raise InputError(f"another command is running in {self.path}; wait for it to end") from None
+
+        return ranks.held_by_first(acquire)
 
     @contextmanager
     def claim(self, manifest: Manifest) -> Iterator[None]:
@@ -159,6 +166,7 @@ class RunFolder:
             self.tidy(len(self.results().stages))
             yield
 
+    @ranks.first_only
     def tidy(self, stages: int) -> None:
         """A kill can leave a file half written, or the last save of the last of the finished `stages`."""
         remove_partial_files(self.path)
@@ -173,6 +181,7 @@ class RunFolder:
     def has_model(self) -> bool:
         return (self.path / "results.json").exists()
 
+    @ranks.first_only
     def finish_stage(self, weights: dict[str, Tensor], results: Results | JobResults) -> None:
         """A stage counts as done once `results.json` lists it, so that file is written after the weights."""
         stage = len(results.stages) - 1

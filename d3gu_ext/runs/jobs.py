@@ -57,11 +57,14 @@ def start(
     else:
         raise InputError(f"{folder.path} holds another run; use d3gu-run continue, or choose another --out")
     take_in(folder, folders, dataset.classes, sources)  # only to refuse bad answers before the long work
-    prepared = prepare(folder, dataset, settings, device, module, progress)
+    cpu_bf16 = folder.allows_cpu_bf16()
+    prepared = prepare(folder, dataset, settings, device, module, progress, cpu_bf16)
     if stored:
         check_same_backbone(stored.backbone_hash, prepared.backbone_hash)
 
-    manifest = Manifest(settings=settings, classes=dataset.classes, backbone_hash=prepared.backbone_hash, job=job)
+    manifest = Manifest(
+        settings=settings, classes=dataset.classes, backbone_hash=prepared.backbone_hash, job=job, cpu_bf16=cpu_bf16
+    )
     with folder.lock():
         ledger, receipt = take_in(folder, folders, dataset.classes, sources)
         folder.save_manifest(manifest)
@@ -84,7 +87,7 @@ def advance(folder: RunFolder, manifest: Manifest, job: Job, options: dict[str, 
     device, sampler = find_device(settings.device), sampler or find_sampler(settings)
     dataset = folders_of(job, settings).dataset(manifest.classes)
     _check_sizes(settings, dataset, job.audit if manifest.job and job.audit > manifest.job.audit else 0)
-    prepared = prepare(folder, dataset, settings, device, module, progress)
+    prepared = prepare(folder, dataset, settings, device, module, progress, manifest.cpu_bf16)
     check_same_backbone(manifest.backbone_hash, prepared.backbone_hash)
     folder.save_manifest(manifest.model_copy(update={"settings": settings, "classes": dataset.classes, "job": job}))
     _run(folder, prepared, sampler, settings, job, progress)

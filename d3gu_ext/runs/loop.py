@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from d3gu_ext.data import ranks
 from d3gu_ext.data.dataset import SOURCE
 from d3gu_ext.data.errors import DivergenceError, InputError
 from d3gu_ext.data.progress import Progress
@@ -89,8 +90,7 @@ class StageLoop:
 
     @torch.no_grad()
     def _train_and_score(self, stage: int) -> None:
-        labeller, settings = self._labeller, self._settings
-        pretrained = bool(settings.from_run or settings.load_from)
+        labeller, pretrained = self._labeller, self._settings.comes_pretrained
         try:
             previous = self._outputs().predictions() if stage else None
             if labeller.labels(stage) or not pretrained:
@@ -135,6 +135,7 @@ class StageLoop:
             while trainer.step < trainer.steps:
                 trainer.take_step()
                 advance(1)
-                if time.monotonic() - last_saved >= 60 * self._settings.checkpoint_minutes:
-                    self._folder.save_unfinished(stage, trainer.state() | {"digest": digest})
+                if ranks.rank() == 0 and time.monotonic() - last_saved >= 60 * self._settings.checkpoint_minutes:
+                    with ranks.alone():  # the others' clocks differ
+                        self._folder.save_unfinished(stage, trainer.state() | {"digest": digest})
                     last_saved = time.monotonic()

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from d3gu_ext.data import ranks
 from d3gu_ext.data.dataset import Dataset
 from d3gu_ext.data.errors import InputError
 from d3gu_ext.data.inspection import inspect_images
@@ -16,7 +17,7 @@ from d3gu_ext.runs.origin import find_origin
 from d3gu_ext.runs.samplers import name_of
 from d3gu_ext.samplers import Sampler
 from d3gu_ext.training.backbones import MODULE, backbone_of
-from d3gu_ext.training.learner import LearnerFactory
+from d3gu_ext.training.factory import LearnerFactory
 from d3gu_ext.training.official_weights import read_official
 from d3gu_ext.training.settings import Settings
 
@@ -47,16 +48,21 @@ def prepare(
     device: torch.device,
     module: nn.Module | None,
     progress: Progress,
+    cpu_bf16: bool,
 ) -> Prepared:
     """Loads the backbone, which may mean a download, and then reads every image."""
+    if len(set(ranks.gathered((folder.path.resolve(), settings.model_dump_json(exclude={"device"}))))) > 1:
+        raise InputError("under torchrun the ranks share one run, and must all be given the same folder and settings")
     for line in dataset.describe():
         progress.say(line)
     backbone = backbone_of(settings, module)
+    if len(set(ranks.gathered(backbone.fingerprint))) > 1:
+        raise InputError("the ranks' backbones have different weights; seed torch alike on all before you build yours")
     if settings.top_k and settings.top_k > backbone.dim:
         raise InputError(f"top_k must be at most the backbone's {backbone.dim:,} features, got {settings.top_k:,}")
     if settings.load_from and not folder.has_model():
         read_official(Path(settings.load_from).expanduser())  # only to refuse a bad file before the long work
-    factory = LearnerFactory(backbone, settings, device)
+    factory = LearnerFactory(backbone, settings, device, cpu_bf16)
     dataset, hashes = inspect_images(dataset, factory.cache.positions(), settings.skip_broken, progress)
     factory.cache.check_space(hashes)
     origin = None if folder.has_model() else find_origin(settings, folder)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from d3gu_ext.data import ranks
 from d3gu_ext.data.dataset import SOURCE
 from d3gu_ext.data.errors import count
 from d3gu_ext.data.progress import Progress
@@ -34,6 +35,7 @@ class Round:
     settings: Settings
     progress: Progress
 
+    @ranks.first_only
     @torch.no_grad()
     def write(self, sampler: Sampler) -> None:
         """Its questions go last, since they mark it as picked. It writes nothing if there are none."""

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+from d3gu_ext.data import ranks
 from d3gu_ext.data.dataset import require_folder
 from d3gu_ext.data.errors import InputError, some
 from d3gu_ext.data.progress import Progress
@@ -40,6 +41,7 @@ class Run:
         self._folder, self._data, self._options, self._progress = folder, data, options, progress
 
     @classmethod
+    @ranks.joined()
     def start(
         cls,
         data: str | Path,
@@ -124,6 +126,7 @@ class Run:
             return False
         return not stages[-1].askable or all(self._folder.round_file(self.round, name).exists() for name in FORMS)
 
+    @ranks.joined()
     def add_labels(
         self, *sources: Source, add_classes: Sequence[str] = (), targets: str | Sequence[str] | None = None
     ) -> Receipt:
@@ -145,6 +148,7 @@ class Run:
             self._progress.say(str(receipt))
         return receipt
 
+    @ranks.joined()
     def advance(
         self,
         *,

@@ -6,11 +6,14 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
-from d3gu_ext.data.errors import InputError
+from d3gu_ext.data import ranks
+from d3gu_ext.data.errors import InputError, count
 
 
 def find_device(name: str) -> torch.device:
     """The device called `name`; for "auto", the best there is."""
+    if ranks.count() > 1:
+        return _device_of_rank(name)
     accelerators = [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
     if torch.backends.mps.is_available():
         accelerators.append("mps")
@@ -22,11 +25,25 @@ def find_device(name: str) -> torch.device:
     return torch.device(available[0] if name == "auto" else name)
 
 
-def uses_bf16(precision: str, device: torch.device) -> bool:
-    """Left to itself, it is used on the cards that compute in it: Ampere and later."""
-    if precision == "auto":
-        return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-    return precision == "bf16"
+def _device_of_rank(name: str) -> torch.device:
+    if name not in ("auto", "cuda", "cpu"):
+        raise InputError(f"under torchrun each rank takes a GPU of its own; device must be cuda or cpu, got {name!r}")
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if name == "cpu" or (name == "auto" and not gpus):
+        return torch.device("cpu")
+    if ranks.local_rank() >= gpus:
+        raise InputError(f"this machine has {count(gpus, 'GPU')}, fewer than its ranks; lower --nproc-per-node")
+    torch.cuda.set_device(ranks.local_rank())
+    return torch.device("cuda", ranks.local_rank())
+
+
+def uses_bf16(precision: str, device: torch.device, on_cpu: bool = False) -> bool:
+    """Left to itself, it is used where it is computed in: on Ampere and later cards, and `on_cpu` by Zen 4 or AMX."""
+    if precision != "auto":
+        return precision == "bf16"
+    if device.type == "cpu":
+        return on_cpu and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 def mixed_precision(bf16: bool, device: torch.device) -> AbstractContextManager[object]:

@@ -98,7 +98,12 @@ class Settings(BaseModel):
 
     device: str = "auto"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    compile: bool | None = None
     checkpoint_minutes: NonNegativeFloat = 3.0
+
+    @property
+    def comes_pretrained(self) -> bool:
+        return bool(self.from_run or self.load_from)
 
     @property
     def divides_pool(self) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from d3gu_ext.data import ranks
 from d3gu_ext.data.transfer import to_device
 from d3gu_ext.training.batches import Rows, TrainingSet, batches, join, labelled_part
 from d3gu_ext.training.devices import derive_seed, mixed_precision, seeded
@@ -16,6 +17,7 @@ from d3gu_ext.training.learner import Learner, require_finite
 from d3gu_ext.training.objectives.contract import Drawn
 from d3gu_ext.training.objectives.table import terms_of
 from d3gu_ext.training.optimisers import Optimiser
+from d3gu_ext.training.parallel import as_on_first_rank, average_across_ranks, own_places
 from d3gu_ext.training.settings import Settings
 
 _STEPS_BETWEEN_CHECKS = 50  # looking at the loss makes the CPU wait for the GPU
@@ -44,11 +46,12 @@ class Trainer:
     def take_step(self) -> None:
         self._refresh()
         self._batches = self._batches or self._start_batches()
-        self._model.train()
         self._model.zero_grad()
-        with seeded(derive_seed(self._settings.seed, "step", self._stage, self.step), self._learner.device):
+        seed = derive_seed(self._settings.seed, "step", self._stage, self.step) + ranks.rank()
+        with seeded(seed, self._learner.device):
             loss = self._loss(*next(self._batches))
         loss.backward()
+        average_across_ranks(self._model)
         self._optimiser.step(self.step / self.steps)
         self.step += 1
         if self.step % _STEPS_BETWEEN_CHECKS == 0:
@@ -75,29 +78,36 @@ class Trainer:
         for term, steps in self._refreshes.items():
             if self.step in steps:
                 with seeded(derive_seed(self._settings.seed, "refresh", self._stage, self.step), self._learner.device):
-                    term.state, self._batches = term.refresh(self._learner), None
+                    term.state, self._batches = as_on_first_rank(term.refresh(self._learner)), None
 
     def _start_batches(self) -> Iterator[tuple[Rows, Tensor]]:
         """Each step's rows and inputs, from this step to the next refresh, which may change the parts."""
+        self._model.train()
         since = max((step for steps in self._refreshes.values() for step in steps if step <= self.step), default=0)
         parts = {name: part for term in self._terms for name, part in term.parts().items()}
         seed = derive_seed(self._settings.seed, "batches", self._stage) + since
         rows, ahead = itertools.tee(itertools.islice(batches(parts, seed), self.step - since, None))
         strong_rows = np.unique(join(group for part in parts.values() if part.strong for group in part.groups))
-        wanted = (Wanted(join(step.plain.values()), join(step.strong.values())) for step in ahead)
-        return zip(rows, self._learner.inputs.for_training(wanted, strong_rows), strict=True)
+        return zip(rows, self._learner.inputs.for_training(map(_own_share, ahead), strong_rows), strict=True)
 
     def _loss(self, rows: Rows, inputs: Tensor) -> Tensor:
         learner, plain, strong = self._learner, [*map(len, rows.plain.values())], [*map(len, rows.strong.values())]
         facts = to_device(self._facts[:, join(rows.plain.values())], learner.device).split(plain, dim=1)
         with mixed_precision(learner.bf16, learner.device):
             # All parts go through together, so that they share BatchNorm's statistics.
-            features = self._model(inputs).split(plain + strong)
+            features = learner.training_features(inputs, sum(plain + strong)).split(plain + strong)
             batch = {
-                name: Drawn(*facts[at], features[at], features[len(plain) + at]) for at, name in enumerate(rows.plain)
+                name: Drawn._make([*facts[at], features[at], features[len(plain) + at]])
+                for at, name in enumerate(rows.plain)
             }
             progress = (self.step + 1) / self.steps
             return torch.stack([term.loss(self._model, batch, progress) for term in self._terms]).sum()
+
+
+def _own_share(step: Rows) -> Wanted:
+    plain, strong = join(step.plain.values()), join(step.strong.values())
+    places = own_places(len(plain) + len(strong))
+    return Wanted(plain[places[places < len(plain)]], strong[places[places >= len(plain)] - len(plain)])
 
 
 def _steps(data: TrainingSet, settings: Settings, stage: int) -> int:
