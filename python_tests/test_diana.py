@@ -220,7 +220,8 @@ def test_tiny_pools(rows, labelled):
     selection = world.select(1, set_size=50)
     assert selection.scores.isfinite().all()
     assert all(len(each) in (0, rows - 1) and selection.indices not in each for each in selection.sets.values())
-    assert sum(diagnose(selection.division, torch.tensor(world.p).log(), world.pool.labels).categories.values()) == rows
+    found = diagnose(selection.division, torch.tensor(world.p).log(), world.pool.labels, selection.indices)
+    assert sum(found.categories.values()) == rows
 
 
 @pytest.mark.parametrize(("sharpness", "budget"), [(1, 10), (0.2, 10), (1, 250), (1e-3, 10)])
@@ -256,12 +257,13 @@ def test_diagnostics_worked_out_on_paper():
     division = Division(
         predicted, confidence, confidence > 0.9, similar, confidence, torch.eye(4)[likeliest].T, 2, False
     )
-    found = diagnose(division, logits, labels)
+    found = diagnose(division, logits, labels, picks=torch.tensor([2, 1]))
     rates = [(rate.quantile, round(rate.well_learnt), round(rate.underfitted)) for rate in found.consistency]
     assert rates == [(0.25, 100, 33), (0.5, 67, 50), (0.75, 75, 0)]
     # By the true class they are cc, cc, uc, ui, ci; by the similarity label cc, cc, ui, uc, ci.
     assert (found.category_accuracy, found.category_agreement) == (40, 40)
     assert found.categories == {"cc": 2, "uc": 1, "ui": 1, "ci": 1}
+    assert found.picked == {"cc": 1, "uc": 0, "ui": 1, "ci": 0}
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,7 @@ class Diagnostics(BaseModel):
     category_accuracy: float | None
     category_agreement: float | None
     categories: dict[str, int]
+    picked: dict[str, int]
 
 
 class StageResult(BaseModel):

@@ -31,7 +31,7 @@ class Labeller(Protocol):
     def standing_questions(self) -> dict[int, Purpose]:
         """The rows to ask for beside the picks."""
 
-    def diagnose(self, number: int, pool: np.ndarray, division: Division, logits: Tensor) -> None:
+    def diagnose(self, number: int, pool: np.ndarray, division: Division, logits: Tensor, picks: Tensor) -> None:
         """Notes how well DiaNA's division of a round's pool fits the true classes, if it knows them."""
 
     def ask(self, number: int, questions: Sequence[Question]) -> None: ...

@@ -43,10 +43,10 @@ class Oracle:
     def has_answered(self, number: int) -> bool:
         return self._folder.labels(number) is not None
 
-    def diagnose(self, number: int, pool: np.ndarray, division: Division, logits: Tensor) -> None:
+    def diagnose(self, number: int, pool: np.ndarray, division: Division, logits: Tensor, picks: Tensor) -> None:
         truth = torch.tensor([self._dataset.samples[row].label for row in pool], device=logits.device)
         logits = torch.nn.functional.pad(logits, (0, len(self._dataset.classes) - logits.shape[1]), value=-torch.inf)
-        self._folder.save_diagnostics(number, Diagnostics(**asdict(diagnose(division, logits, truth))))
+        self._folder.save_diagnostics(number, Diagnostics(**asdict(diagnose(division, logits, truth, picks))))
 
     def ask(self, number: int, questions: Sequence[Question]) -> None:
         samples, classes = self._dataset.samples, self._dataset.classes

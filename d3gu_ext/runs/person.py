@@ -96,7 +96,7 @@ class Person:
     def has_answered(self, number: int) -> bool:
         return self.results.stages[number - 1].digest != self._digest
 
-    def diagnose(self, number: int, pool: np.ndarray, division: Division, logits: Tensor) -> None:
+    def diagnose(self, number: int, pool: np.ndarray, division: Division, logits: Tensor, picks: Tensor) -> None:
         """Nobody knows the classes of the pool."""
 
     def ask(self, number: int, questions: Sequence[Question]) -> None:

@@ -62,7 +62,7 @@ class Round:
             sets = {name: [samples[row].name for row in pool[at.cpu().numpy()]] for name, at in selection.sets.items()}
             self.folder.save_sets(self.number, sets)
         if selection.division is not None:
-            self.labeller.diagnose(self.number, pool, selection.division, self.outputs.logits(pool))
+            self.labeller.diagnose(self.number, pool, selection.division, self.outputs.logits(pool), selection.indices)
         return pool[selection.indices.cpu().numpy()].tolist()
 
     def _select(self, pool: np.ndarray, sampler: Sampler) -> Selection:

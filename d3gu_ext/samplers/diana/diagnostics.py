@@ -26,10 +26,11 @@ class Diagnostics:
     category_accuracy: float | None  # how often the likeliest component is the category by the true class
     category_agreement: float | None  # the same by the similarity label; both are None if every category was dropped
     categories: dict[str, int]  # how many rows the rule puts in each, by the similarity label
+    picked: dict[str, int]  # and how many of the picks, which DiaNA means to be "ui"
 
 
-def diagnose(division: Division, logits: Tensor, labels: Tensor) -> Diagnostics:
-    """The supplement's diagnostics, from the pool's `logits` [N, C] and true `labels` [N]."""
+def diagnose(division: Division, logits: Tensor, labels: Tensor, picks: Tensor) -> Diagnostics:
+    """The supplement's diagnostics, from the pool's `logits` [N, C] and true `labels` [N], and the rows picked."""
     losses, consistent = F.cross_entropy(logits, labels, reduction="none"), division.predicted == division.similar
     ranked, rates = losses.sort().values, []
     for quantile in _QUANTILES:
@@ -44,8 +45,13 @@ def diagnose(division: Division, logits: Tensor, labels: Tensor) -> Diagnostics:
         rates,
         category_accuracy=_percent((likeliest == by_truth)[placed]),
         category_agreement=_percent((likeliest == by_similarity)[placed]),
-        categories={name: int((by_similarity == place).sum()) for place, name in enumerate(CATEGORIES)},
+        categories=_counts(by_similarity),
+        picked=_counts(by_similarity[picks]),
     )
+
+
+def _counts(places: Tensor) -> dict[str, int]:
+    return {name: int((places == place).sum()) for place, name in enumerate(CATEGORIES)}
 
 
 def _percent(truths: Tensor) -> float | None:
