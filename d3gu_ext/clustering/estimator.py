@@ -12,10 +12,11 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import _check_sample_weight, check_array, check_is_fitted, validate_data
 from torch import Tensor
 
-from d3gu_ext.clustering.api import KMeansResult, kmeans, nearest
-from d3gu_ext.ops.arguments import checked_rows, checked_weights
+from d3gu_ext.clustering.api import Nearest, kmeans, nearest
+from d3gu_ext.ops.arguments import checked_pool, checked_weights
 from d3gu_ext.ops.arrays import shared_tensor
 from d3gu_ext.ops.numerics import chunks, full_precision, widest_dtype, working_dtype
+from d3gu_ext.ops.streaming import blocks, fetch, placed, stand_in
 
 _FLOATS = [np.float64, np.float32]
 _MOST_DENSE = 2**30  # numbers that a sparse matrix may grow to
@@ -56,28 +57,31 @@ class KMeans(sklearn.cluster.KMeans):
 
     def fit(self, X: Any, y: object = None, sample_weight: Any = None) -> Self:
         self._validate_params()
-        rows = self._rows(X, reset=True)
+        rows, there = self._rows(X, reset=True)
         if len(rows) < self.n_clusters:
             raise ValueError(f"n_samples={len(rows)} should be >= n_clusters={self.n_clusters}.")
-        fit = min(self._fits(rows, _weights(sample_weight, rows), X), key=lambda fit: fit.inertia)
-        self.cluster_centers_, self.labels_ = _like(X, fit.centroids), _labels_like(X, fit.labels)
-        self.inertia_, self.n_iter_, self._n_features_out = fit.inertia, fit.iterations, self.n_clusters
+        weights, rows = _weights(sample_weight, there), placed(rows, there.device)
+        options: dict[str, Any] = {"max_iter": self.max_iter, "tol": self.tol, "device": there.device}
+        starts = self._starts(X, rows, there, weights)
+        fits = (kmeans(rows, self.n_clusters, weights=weights, **options, **start) for start in starts)
+        best = min(fits, key=lambda fit: fit.inertia)
+        self.cluster_centers_, self.labels_ = _like(X, best.centroids), _labels_like(X, best.labels)
+        self.inertia_, self.n_iter_, self._n_features_out = best.inertia, best.iterations, self.n_clusters
         return self
 
     def predict(self, X: Any) -> Any:
         """The index [N] of each row's nearest centre."""
-        return _labels_like(X, nearest(*self._rows_and_centres(X)).index)
+        return _labels_like(X, self._nearest(X).index)
 
     def transform(self, X: Any) -> Any:
         """The distances [N, K] from each row to each centre."""
         rows, centres = self._rows_and_centres(X)
-        wide = centres.to(widest_dtype(rows.device))
+        wide = centres.to(widest_dtype(centres.device))
         middle = wide.mean(0)  # the products then have less to cancel
-        home = X.device if isinstance(X, Tensor) else "cpu"
-        distances = torch.empty(len(rows), len(centres), dtype=working_dtype(rows), device=home)
-        with full_precision(rows.device):
-            for some in chunks(len(rows), max(centres.shape), rows.device):
-                distances[some] = torch.cdist(rows[some] - middle, wide - middle)
+        distances = rows.new_empty(len(rows), len(centres), dtype=centres.dtype)
+        with full_precision(centres.device):
+            for some in chunks(len(rows), max(centres.shape), centres.device):
+                distances[some] = torch.cdist(fetch(rows, some, centres.device) - middle, wide - middle)
         return _like(X, distances)
 
     def fit_transform(self, X: Any, y: object = None, sample_weight: Any = None) -> Any:
@@ -85,45 +89,49 @@ class KMeans(sklearn.cluster.KMeans):
 
     def score(self, X: Any, y: object = None, sample_weight: Any = None) -> float:
         """Minus the weighted sum of each row's squared distance to its nearest centre."""
-        rows, centres = self._rows_and_centres(X)
-        distance = nearest(rows, centres).distance.to(widest_dtype(rows.device))
-        return -(distance * _weights(sample_weight, rows)).sum().item()
+        distance = self._nearest(X).distance
+        return -(distance * _weights(sample_weight, distance)).sum().item()
 
-    def _fits(self, rows: Tensor, weights: Tensor, X: Any) -> Iterator[KMeansResult]:
-        """One for each start that `kmeans` cannot make itself."""
-        random = check_random_state(self.random_state)
-        options: dict[str, Any] = {"weights": weights, "max_iter": self.max_iter, "tol": self.tol}
+    def _starts(self, X: Any, rows: Tensor, there: Tensor, weights: Tensor) -> Iterator[dict[str, Any]]:
+        """The arguments with which each call of `kmeans` starts."""
+        random, k = check_random_state(self.random_state), self.n_clusters
         named = self.init if isinstance(self.init, str) else None
         drawn = named == "random" or callable(self.init)
         starts = (10 if drawn else 1) if self.n_init == "auto" else int(self.n_init)
         if named == "k-means++":
-            yield kmeans(rows, self.n_clusters, n_init=starts, seed=random.randint(2**31 - 1), **options)
-            return
-        if not drawn and starts > 1:
-            message = f"init gives the centres, so there is one start and not n_init={starts}"
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
-        for _ in range(starts if drawn else 1):
-            if named == "random":
-                chance = weights.cpu().double().numpy()
-                centres = rows[random.choice(len(rows), self.n_clusters, replace=False, p=chance / chance.sum())]
-            else:
-                given = self.init(_like(X, rows), self.n_clusters, random_state=random) if drawn else self.init
-                centres = _as_tensor(given, rows)
-            yield kmeans(rows, self.n_clusters, init=centres, **options)
+            yield {"n_init": starts, "seed": random.randint(2**31 - 1)}
+        elif named == "random":
+            chance = (weights / weights.sum()).cpu().numpy()
+            for _ in range(starts):
+                yield {"init": _as_centres(rows[random.choice(len(rows), k, replace=False, p=chance)], there)}
+        elif drawn:
+            for _ in range(starts):
+                yield {"init": _as_centres(self.init(_like(X, rows), k, random_state=random), there)}
+        else:
+            if starts > 1:
+                message = f"init gives the centres, so there is one start and not n_init={starts}"
+                warnings.warn(message, RuntimeWarning, stacklevel=4)
+            yield {"init": _as_centres(self.init, there)}
+
+    def _nearest(self, X: Any) -> Nearest:
+        rows, centres = self._rows_and_centres(X)
+        parts = [nearest(block, centres) for block in blocks(rows, centres.device)]
+        return Nearest(*map(torch.cat, zip(*parts, strict=True)))
 
     def _rows_and_centres(self, X: Any) -> tuple[Tensor, Tensor]:
         check_is_fitted(self)
-        rows = self._rows(X, reset=False)
-        return rows, _as_tensor(self.cluster_centers_, rows)
+        rows, there = self._rows(X, reset=False)
+        return rows, _as_centres(self.cluster_centers_, there)
 
-    def _rows(self, X: Any, reset: bool) -> Tensor:
+    def _rows(self, X: Any, reset: bool) -> tuple[Tensor, Tensor]:
+        """The rows where they lie, and what stands in for them on the device that does the work."""
         if isinstance(X, Tensor):
-            rows = checked_rows("X", X if X.is_floating_point() else X.float())
+            rows = checked_pool("X", X if X.is_floating_point() else X.float())
             validate_data(self, rows, reset=reset, skip_check_array=True)
         else:
             array = validate_data(self, X, reset=reset, accept_sparse="csr", dtype=_FLOATS, order="C")
             rows = shared_tensor(array if isinstance(array, np.ndarray) else _dense(array))
-        return rows.to(self.device or _best_device(rows))
+        return rows, stand_in(rows, self.device or _best_device(rows))
 
 
 def _best_device(rows: Tensor) -> torch.device:
@@ -142,16 +150,16 @@ def _dense(matrix: Any) -> np.ndarray:
     return matrix.toarray()
 
 
-def _as_tensor(centres: Any, rows: Tensor) -> Tensor:
+def _as_centres(centres: Any, there: Tensor) -> Tensor:
     if not isinstance(centres, Tensor):
         centres = shared_tensor(check_array(centres, dtype=_FLOATS, order="C"))
-    return centres.to(rows.device, working_dtype(rows))
+    return centres.to(there.device, working_dtype(there))
 
 
-def _weights(sample_weight: Any, rows: Tensor) -> Tensor:
+def _weights(sample_weight: Any, there: Tensor) -> Tensor:
     if not isinstance(sample_weight, Tensor):
-        sample_weight = shared_tensor(_check_sample_weight(sample_weight, rows))
-    return checked_weights(sample_weight.to(rows.device, widest_dtype(rows.device)), rows)
+        sample_weight = shared_tensor(_check_sample_weight(sample_weight, np.empty((len(there), 0))))
+    return checked_weights(sample_weight.to(there.device, widest_dtype(there.device)), there)
 
 
 def _like(X: Any, result: Tensor) -> Any:

@@ -9,6 +9,7 @@ import torch
 
 from d3gu_ext.data.arrays import map_array
 from d3gu_ext.data.errors import InputError
+from d3gu_ext.ops.numerics import widest_dtype
 from d3gu_ext.runs.files import write_atomically
 from d3gu_ext.samplers import SAMPLERS, select
 from d3gu_ext.training.devices import find_device
@@ -41,13 +42,15 @@ def pick_rows(
     elif method in SAMPLERS.keys() - _WITHOUT_HEADS:
         raise InputError(f"the method {method} needs --heads; {', '.join(_WITHOUT_HEADS)} do not")
     if weights:
-        options["weights"] = map_array(weights, "weights").squeeze(-1).to(torch.float64)
+        options["weights"] = map_array(weights, "weights").squeeze(-1).to(place, widest_dtype(place))
     if labelled:
-        options["labelled"] = map_array(labelled, "labelled")
+        options["labelled"] = map_array(labelled, "labelled").to(place)
     try:
-        return select(rows, budget, **options).indices.tolist()
+        return select(rows, budget, device=place, **options).indices.tolist()
     except (ValueError, TypeError) as error:
         raise InputError(str(error)) from error
+    except torch.OutOfMemoryError as error:
+        raise MemoryError(f"{place} has too little free memory for {method}") from error
 
 
 def check_out(out: Path, *inputs: Path | None) -> None:
