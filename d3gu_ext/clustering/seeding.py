@@ -1,8 +1,8 @@
 """Weighted greedy k-means++ (Arthur and Vassilvitskii, 2007), adding centres in batches.
 
-The textbook method passes over all rows once for each centre. This one makes a few dozen passes in all. A round adds a
-share of the centres so far, each the best of its own group of candidates, as judged by a sample of the rows. The host
-waits for the device once a round, to learn how many winners were kept.
+The textbook method passes over all rows once for each centre. This one makes about twenty passes in all. A round adds up
+to as many centres as there are, each the best of its own group of candidates, as judged by a sample of the rows. The
+host waits for the device once a round, to learn how many winners were kept.
 """
 
 import math
@@ -16,12 +16,8 @@ from d3gu_ext.ops.gains import gains
 from d3gu_ext.ops.nearest import nearest
 from d3gu_ext.ops.points import AnyPoints
 
-_GROWTH = 0.25
 _LARGEST_BATCH = 1024
 _CHEAP_CANDIDATES = 256  # judging this many costs little more than reading the judges, so small batches get more trials
-_J0 = 4096
-_J1 = 3
-_T = 4
 
 
 def seeds(points: AnyPoints, weights: Tensor, k: int, generator: Generator) -> Tensor:
@@ -36,10 +32,10 @@ def seeds(points: AnyPoints, weights: Tensor, k: int, generator: Generator) -> T
     chosen, count, distance = [newest.values], 1, torch.full_like(weights, torch.inf)
     while count < k:
         distance = distance.minimum(nearest(points, newest).distance)
-        batch = min(math.ceil(_GROWTH * count), _LARGEST_BATCH, k - count)
-        trials = min(max(usual_trials, _CHEAP_CANDIDATES // batch), _T * usual_trials)
+        batch = min(count, _LARGEST_BATCH, k - count)
+        trials = min(max(usual_trials, _CHEAP_CANDIDATES // batch), 4 * usual_trials)
         # Smaller clusters need more judges to be seen at all.
-        drawn = draw_rows(distance, min(_J0 + _J1 * count, 4096 + 3 * count, 4 * len(points)))
+        drawn = draw_rows(distance, min(2560 + 5 * count, 4 * len(points)))
         judges = points[drawn.rows]
         entrants = torch.randint(len(judges), (batch * trials,), generator=generator, device=weights.device)
         candidates = judges[entrants]

@@ -9,21 +9,16 @@ This form waits for the device at each step, and serves streamed rows too. `fuse
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from d3gu_ext.ops.kernels import ceil_div
 from d3gu_ext.ops.nearest import Ranks, nearest
 from d3gu_ext.ops.numerics import chunks
 from d3gu_ext.ops.points import AnyPoints, Points
-from d3gu_ext.ops.weighted_means import Means, weighted_means
+from d3gu_ext.ops.running_means import RunningMeans
 
 MOST_LISTED = 0.8  # the share of the centres above which listing those that moved saves nothing
 _FEW_CENTRES = 128
 _ROUNDING = 1.005  # of a distance; a lower bound that shrinks must shed its share of that too
-_CELL_ROWS = 32
-_MOST_CELL_NUMBERS = 2**26
-_FEW_NUMBERS = 2**22
 
 
 class Status(NamedTuple):
@@ -35,9 +30,9 @@ class Status(NamedTuple):
 class LloydSteps:
     def __init__(self, points: AnyPoints, weights: Tensor, centroids: Tensor, tolerance: Tensor) -> None:
         self._points, self._tolerance, self._iterations = points, tolerance.item(), 0
-        self._means = _CellMeans(points, weights, len(centroids))
         self.centres: Points = points.frame.pack(centroids)
         self._take(nearest(points, self.centres))
+        self._means = RunningMeans(points.values, self.labels, len(centroids), weights, points.frame.kernels)
 
     def iterate(self, most: int, allow_empty: bool) -> Status:
         """At least one and at `most` that many iterations, unless it is blocked. An empty cluster's centre stays."""
@@ -78,38 +73,3 @@ class LloydSteps:
             rows = exposed[some]
             index, distance, runner_up = nearest(points[rows], centres)
             self.labels[rows], self._upper[rows], self._lower[rows] = index, distance.sqrt_(), runner_up.sqrt_()
-
-
-class _CellMeans:
-    """The clusters' means, from those of cells: a cluster's rows within one run of the pool.
-
-    Only a cell that gained or lost a row is read again. Subtracting the rows that left would read fewer, but one heavy
-    or far row would wipe out the rest of its cluster's sum.
-    """
-
-    def __init__(self, points: AnyPoints, weights: Tensor, k: int) -> None:
-        self._points, self._weights, self._k = points, weights, k
-        rows, dim = len(points), len(points.frame.centre)
-        runs = min(rows // _CELL_ROWS, _MOST_CELL_NUMBERS // dim) // k if rows * dim > _FEW_NUMBERS else 1
-        self._runs = max(runs, 1)
-        self._first_cell = torch.arange(rows, device=weights.device) // ceil_div(rows, self._runs) * k
-        self._cells: Tensor | None = None  # of each row, when the means were taken
-        self._of_cells = Means.zeros(self._runs * k, dim, weights)
-
-    def of(self, labels: Tensor) -> Means:
-        values, kernels = self._points.values, self._points.frame.kernels
-        before, cells = self._cells, self._first_cell + labels
-        self._cells = cells
-        if before is None:
-            self._of_cells = weighted_means(values, cells, self._runs * self._k, self._weights, kernels)
-        elif len(movers := (before != cells).nonzero()[:, 0]):
-            stale = torch.zeros_like(self._of_cells.totals, dtype=torch.bool)
-            stale.index_fill_(0, torch.cat([before[movers], cells[movers]]), True)
-            rows, renewed = stale.index_select(0, cells).nonzero()[:, 0], stale.nonzero()[:, 0]
-            places = stale.cumsum(0).sub_(1)[cells[rows]]
-            fresh = weighted_means(values, places, len(renewed), self._weights[rows], kernels, rows)
-            self._of_cells.means[renewed], self._of_cells.totals[renewed] = fresh
-        if self._runs == 1:
-            return self._of_cells
-        clusters = torch.arange(self._k, device=labels.device).repeat(self._runs)
-        return weighted_means(self._of_cells.means, clusters, self._k, self._of_cells.totals, kernels)
