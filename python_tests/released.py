@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+import tarfile
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -38,6 +39,13 @@ def set_data_folder(job, data):
     manifest = json.loads((job / "run.json").read_text())
     manifest["job"]["data"] = str(data)
     (job / "run.json").write_text(json.dumps(manifest, indent=2))
+
+
+def unpack(root):
+    with tarfile.open(ARCHIVE) as archive:
+        archive.extractall(root, filter="data")
+    set_data_folder(root / "job", root / "data")
+    return root
 
 
 def write_archive(root):

@@ -1,7 +1,6 @@
 """What version 0.1.0 stored opens, and goes on as it was begun."""
 
 import json
-import tarfile
 
 import pytest
 import released
@@ -16,10 +15,7 @@ from d3gu_ext.training.trainer import Trainer
 
 @pytest.fixture
 def root(tmp_path):
-    with tarfile.open(released.ARCHIVE) as archive:
-        archive.extractall(tmp_path, filter="data")
-    released.set_data_folder(tmp_path / "job", tmp_path / "data")
-    return tmp_path
+    return released.unpack(tmp_path)
 
 
 def test_an_interrupted_experiment_ends_as_it_would_have(root, monkeypatch):
