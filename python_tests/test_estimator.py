@@ -71,6 +71,10 @@ def test_tensors_in_give_tensors_out(form, dtype):
     assert_array_equal(model.predict([[90.0]]), np.array([1], dtype=np.int32), strict=True)
 
 
+def test_a_reversed_view():
+    assert d3.KMeans(1).fit(np.array([[1.0], [3.0]])[:, ::-1]).cluster_centers_ == [[2]]
+
+
 def test_distances_stay_exact_far_from_the_origin():
     rows = (X + 1e4).astype(np.float32)
     model = d3.KMeans(6, random_state=0).fit(rows)

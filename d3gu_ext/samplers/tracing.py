@@ -6,7 +6,6 @@ reversal shows as a mere copy, since it acts only on the way back.
 
 import copy
 from collections.abc import Callable, Sequence
-from numbers import Real
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -101,8 +100,8 @@ def _steps_of(name: str, args: Sequence, kwargs: dict[str, Any], result: Any) ->
         return None
     if name in _COPIES:
         return ()
-    if name in ("mul", "div") and len(args) == 2 and isinstance(args[1], Real) and args[1] and not kwargs:
-        return () if args[1] == 1 else (Affine(float(args[1] if name == "mul" else 1 / args[1]), 0.0),)
+    if name in ("mul", "div") and len(args) == 2 and isinstance(args[1], int | float) and args[1] and not kwargs:
+        return () if args[1] == 1 else (Affine(args[1] if name == "mul" else 1 / args[1], 0.0),)
     if name in ("relu", "relu_"):
         return ("relu",)
     if name == "linear":
