@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from d3gu_ext.data import ranks
 from d3gu_ext.data.digits import SOURCE_DOMAIN, write_digits
 from d3gu_ext.data.errors import InputError
 from d3gu_ext.data.layout import visible
@@ -34,9 +35,16 @@ _SETTINGS = {
 }
 
 
+@ranks.joined()
 def demo(out: Path, **settings: Any) -> Results:
     """Writes `data` and `settings.yaml` into `out`, unless they are there, and runs that experiment in `out/run`."""
     find_device(parse_settings(_SETTINGS | settings).device)  # refuses bad options before anything is written
+    data, config = _write_input(out)
+    return experiment(data, out=out / "run", config=config, **settings)
+
+
+@ranks.first_only
+def _write_input(out: Path) -> tuple[Path, Path]:
     data, config = out / "data", out / "settings.yaml"
     if not (config.is_file() and config.read_bytes().startswith(_HEADER.encode())):
         if out.exists() and (out.is_file() or visible(out)):
@@ -46,4 +54,4 @@ def demo(out: Path, **settings: Any) -> Results:
         with tempfile.TemporaryDirectory(prefix=".", dir=out) as scratch:  # so that `data` is whole or absent
             write_digits(Path(scratch, "data"))
             Path(scratch, "data").rename(data)
-    return experiment(data, out=out / "run", config=config, **settings)
+    return data, config
