@@ -12,7 +12,7 @@ from d3gu_ext.runs.folder import Manifest, RunFolder, is_run_folder
 from d3gu_ext.training.settings import Settings
 
 _OF_THE_MODEL = ("source", "recipe", "image_size", "bottleneck", "cosine_head")
-_DEFAULTS = ("backbone", "min_crop_area", "flip", "optimiser", "weight_decay", "stage_lr", "backbone_lr_scale")
+_DEFAULTS = ("backbone", "min_crop_area", "flip", "backbone_lr_scale")
 
 
 @dataclass(frozen=True)
