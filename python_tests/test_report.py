@@ -90,6 +90,8 @@ def test_an_experiment_ends_with_a_page_of_its_results(page, data, out):
     rates = [rate for each in stages[2].diagnostics.consistency for rate in (each.well_learnt, each.underfitted)]
     assert table(page, "Consistency rate by loss quantile")[2] == ["2", *(f"{rate:.1f}" for rate in rates)]
     expect(card(page, "Four-category accuracy").locator("img")).to_have_count(1)
+    aimed = sum(stage.diagnostics.picked["ui"] for stage in stages[1:]) / 6
+    expect(card(page, "The picks' categories")).to_contain_text(f"{aimed:.0%} are uncertain and inconsistent")
     distances, worst = stages[0].domain_distances.pairs["street"], stages[0].confusions[0]
     assert table(page, "After stage 0")[2] == ["street", f"{distances['studio']:.2f}", f"{distances['shop']:.2f}"]
     confusion = page.get_by_label("Most confused classes").locator("li").first

@@ -41,18 +41,27 @@ def diagnostics_sections(stages: Sequence[StageResult]) -> list[Section]:
         line("by the true class", 0, lambda each: each.category_accuracy),
         line("by the similarity label", 1, lambda each: each.category_agreement),
     ]
-    sizes = [
-        Curve(name, plots.colour(place), [Point(number, each.categories[key]) for number, each in rounds.items()])
-        for place, (key, name) in enumerate(_CATEGORIES.items())
-    ]
-    bars = plots.stacked_bars(sizes, "round", "images")
+    aimed = fmean(100 * each.picked["ui"] / max(sum(each.picked.values()), 1) for each in rounds.values())
     cards = [
         *curve_cards("Consistency rate", "With the pool split at the median loss.", halves, frame),
         *curve_cards("Four-category accuracy", "How often the mixture finds the category.", categories, frame),
-        Card("The four categories", "DiaNA picks the uncertain, inconsistent.", bars, legend(sizes)),
+        _categories_card("The pool's categories", "", {number: each.categories for number, each in rounds.items()}),
+        _categories_card(
+            "The picks' categories",
+            f"{aimed:.0f}% are uncertain and inconsistent, the kind that the sampler diana aims at.",
+            {number: each.picked for number, each in rounds.items()},
+        ),
         consistency_card(["round"], {(str(number),): [each] for number, each in rounds.items()}),
     ]
     return [Section(TITLE, "Of the pool, under the model that picked each round.", cards)]
+
+
+def _categories_card(title: str, caption: str, rounds: Mapping[int, Mapping[str, int]]) -> Card:
+    parts = [
+        Curve(name, plots.colour(place), [Point(number, counts[key]) for number, counts in rounds.items()])
+        for place, (key, name) in enumerate(_CATEGORIES.items())
+    ]
+    return Card(title, caption, plots.stacked_bars(parts, "round", "images"), legend(parts))
 
 
 def consistency_card(names: Sequence[str], rows: Mapping[tuple[str, ...], Sequence[Diagnostics]]) -> Card:

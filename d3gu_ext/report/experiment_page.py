@@ -19,7 +19,7 @@ def experiment_page(settings: Settings, results: Results, rounds: Sequence[Round
         return page
     if not is_finished(settings, results):
         page.notices.append(
-            f"This run has got to stage {len(stages) - 1} of {settings.stages}. If it was stopped, run its command again."
+            f"This run has got to stage {len(stages) - 1} of {settings.stages}. Its command takes it further."
         )
     page.headlines += _headlines(stages)
     page.sections += [
