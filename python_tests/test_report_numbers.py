@@ -17,6 +17,9 @@ import d3gu_ext as d3
 from d3gu_ext.data.dataset import Dataset, Sample
 from d3gu_ext.report.analyses import most_confused
 from d3gu_ext.runs.analysis import domain_distances, overview
+from d3gu_ext.runs.stored_comparison import read_comparison
+
+SETTINGS = {name: value for name, value in QUICK.items() if name not in ("source", "budget", "stages")}
 
 
 def pool_of(*sizes, width=6, offset=0.0):
@@ -96,9 +99,8 @@ def test_the_most_confused_classes_are_the_confusion_matrixs_largest_entries():
 
 
 def test_a_comparison_of_losses_gives_each_ones_distance_before_any_label(tmp_path, out):
-    settings = {name: value for name, value in QUICK.items() if name != "source"} | {"stages": 1}
     data, grid = write_domains(tmp_path / "data"), {"loss": ["none", "binary"]}
-    comparison = d3.compare(data, out=out, grid=grid, sources=["studio"], seeds=[0, 1], **settings)
+    comparison = d3.compare(data, out=out, grid=grid, sources=["studio"], seeds=[0, 1], budget=3, stages=1, **SETTINGS)
     title, (header, *rows) = next(comparison.tables())
     lines = [line for line in csv.DictReader(comparison.as_csv().splitlines()) if line["task"] == "mean"]
     assert title.endswith("with 0 labels")
@@ -106,3 +108,19 @@ def test_a_comparison_of_losses_gives_each_ones_distance_before_any_label(tmp_pa
         seeds = [run.stages[0].domain_distances.mean for runs in variant.runs.values() for run in runs]
         assert row[header.index("domain distance")] == f"{np.mean(seeds):.3f} ± {np.std(seeds, ddof=1):.3f}"
         assert float(line["domain_distance"]) == pytest.approx(np.mean(seeds), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"grid": {"budget": [2, 9]}, "stages": 2, "pairs": True},  # 9 empties the shop's pool
+        {"grid": {"pretrain_steps": [2, 10]}, "stages": 0},
+    ],
+    ids=["pairs", "schedules"],
+)
+def test_a_comparisons_folder_gives_back_its_grid(tmp_path, out, arguments):
+    settings = {name: value for name, value in SETTINGS.items() if name not in arguments["grid"]}
+    made = d3.compare(write_domains(tmp_path / "data"), out=out, sources=["studio"], seeds=[0], **settings | arguments)
+    stored = read_comparison(out)
+    assert (stored.comparison.as_csv(), stored.unfinished) == (made.as_csv(), 0)
+    assert f"Sweep of {next(iter(arguments['grid']))}" in (out / "report.html").read_text("utf-8")

@@ -58,8 +58,8 @@ class Variant:
         """Of the runs on these tasks, or on all."""
         return [stage for task in tasks or self.runs for run in self.runs[task] for stage in run.stages]
 
-    def label_counts(self, tasks: Sequence[Task] = ()) -> list[int]:
-        return sorted({stage.labels for stage in self.stages(tasks)})
+    def label_counts(self) -> list[int]:
+        return sorted({stage.labels for stage in self.stages()})
 
     def over_seeds(self, tasks: Sequence[Task], measure: Callable[[Results], float | None]) -> Spread | None:
         """Of the mean over `tasks`, for the seeds that have the measure in all of them."""

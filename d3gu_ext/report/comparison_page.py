@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from statistics import fmean
+from typing import NamedTuple
 
 from d3gu_ext.data.errors import count, some
 from d3gu_ext.report import plots
@@ -10,11 +11,17 @@ from d3gu_ext.report.comparison import MEAN, Comparison, Measure, Spread, Task, 
 from d3gu_ext.report.diagnostics import TITLE, consistency_card
 from d3gu_ext.report.page import Card, Cell, Headline, Page, Section, Table, as_number, curve_cards
 from d3gu_ext.report.plots import Curve, Frame, Point
-from d3gu_ext.report.results import Results
+from d3gu_ext.report.results import Results, StageResult
 from d3gu_ext.report.sections import DISTANCES, NO_DISTANCES
 
 _MOST_CURVES = 16
 _MOST_TASKS = 30
+
+
+class _Final(NamedTuple):
+    variant: Variant
+    labels: int
+    accuracy: Spread
 
 
 def comparison_page(comparison: Comparison, shared: dict[str, str], unfinished: int) -> Page:
@@ -52,26 +59,25 @@ def _point(x: float, spread: Spread) -> Point:
     return Point(x, spread.mean, (spread.mean - deviation, spread.mean + deviation))
 
 
-def _final(variant: Variant, tasks: Sequence[Task]) -> Spread | None:
-    return variant.at(max(variant.label_counts(tasks), default=0), tasks, accuracy)
-
-
-def _ranked(variants: Sequence[Variant], tasks: Sequence[Task]) -> list[tuple[Variant, Spread]]:
-    """Those that have been run on all `tasks`, with their last accuracy, the best first."""
-    finals = [(variant, variant.at(variant.label_counts()[-1], tasks, accuracy)) for variant in variants]
-    return sorted(((variant, final) for variant, final in finals if final), key=lambda each: -each[1].mean)
+def _ranked(variants: Sequence[Variant], tasks: Sequence[Task]) -> list[_Final]:
+    """Those that have been run on all `tasks`, at the last stage that these share, the most accurate first."""
+    finals = []
+    for variant in variants:
+        spreads = {labels: variant.at(labels, tasks, accuracy) for labels in variant.label_counts()}
+        finals += [_Final(variant, labels, spread) for labels, spread in spreads.items() if spread][-1:]
+    return sorted(finals, key=lambda final: -final.accuracy.mean)
 
 
 def _headlines(variants: Sequence[Variant], tasks: Sequence[Task]) -> Iterator[Headline]:
     if ranked := _ranked(variants, tasks):
-        for (variant, final), name in zip(ranked[:4], _names([variant for variant, _ in ranked]), strict=False):
-            mean, _, deviation = final.text(1).partition(" ")
-            yield Headline(f"{mean}%", f"{name}, with {count(variant.label_counts()[-1], 'label')}", deviation)
+        for final, name in zip(ranked[:4], _names([final.variant for final in ranked]), strict=False):
+            mean, _, deviation = final.accuracy.text(1).partition(" ")
+            yield Headline(f"{mean}%", f"{name}, with {count(final.labels, 'label')}", deviation)
 
 
 def _curves(variants: Sequence[Variant], tasks: Sequence[Task], measure: Measure) -> Iterator[Curve]:
     """Of the most accurate variants. Each has one colour all over the page."""
-    ranked = [variant for variant, _ in _ranked(variants, tasks)]
+    ranked = [final.variant for final in _ranked(variants, tasks)]
     for variant, name in zip(ranked[:_MOST_CURVES], _names(ranked or variants), strict=False):
         spreads = {labels: variant.at(labels, tasks, measure) for labels in variant.label_counts()}
         points = [_point(labels, spread) for labels, spread in spreads.items() if spread]
@@ -149,23 +155,19 @@ def _pick_errors(variants: Sequence[Variant], tasks: Sequence[Task]) -> Section:
 
 
 def _diagnostics(variants: Sequence[Variant], tasks: Sequence[Task]) -> Iterator[Section]:
-    kept = {
+    def category_accuracy(stage: StageResult) -> float | None:
+        return stage.diagnostics.category_accuracy if stage.diagnostics else None
+
+    rows = {
         tuple(variant.name.values()): rounds
         for variant in variants
         if (rounds := [stage.diagnostics for stage in variant.stages() if stage.diagnostics])
     }
-    if kept:
-        lines = _curves(
-            variants, tasks, lambda stage: stage.diagnostics.category_accuracy if stage.diagnostics else None
-        )
-        caption, frame = "By the true class.", Frame(y_label="images in %", covers=(0, 100))
-        cards = [
-            consistency_card([*variants[0].name], kept),
-            *curve_cards("Four-category accuracy", caption, lines, frame),
-        ]
-        yield Section(
-            TITLE, "Of the pool, under the model that picked each round. The table gives means over all rounds.", cards
-        )
+    if rows:
+        lines, frame = _curves(variants, tasks, category_accuracy), Frame(y_label="images in %", covers=(0, 100))
+        cards = curve_cards("Four-category accuracy", "By the true class.", lines, frame)
+        text = "Of the pool, under the model that picked each round. The table gives means over all rounds."
+        yield Section(TITLE, text, [consistency_card([*variants[0].name], rows), *cards])
 
 
 def _distances(variants: Sequence[Variant], tasks: Sequence[Task]) -> Section:

@@ -48,7 +48,9 @@ def job_page(settings: Settings, results: JobResults, rounds: Sequence[Round], r
 def _headlines(stage: JobStage) -> Iterator[Headline]:
     for name in _MEASURES:
         if measured := getattr(stage, name):
-            yield Headline(f"{measured.accuracy:.1f}%", f"{name} accuracy, with a 95% interval of {_interval(measured)}")
+            yield Headline(
+                f"{measured.accuracy:.1f}%", f"{name} accuracy, with a 95% interval of {_interval(measured)}"
+            )
     yield Headline(f"{stage.labels:,}", f"labelled, of {count(stage.images, 'target image')}")
     if (changed := _changed(stage)) is not None:
         yield Headline(f"{changed:.1f}%", "of the predictions changed in the last stage")
