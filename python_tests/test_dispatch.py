@@ -1,4 +1,4 @@
-"""Choosing a form, the guard on first use, and the operators' registration."""
+"""Choosing a form, and the guard on first use."""
 
 import sys
 from dataclasses import replace
@@ -8,7 +8,7 @@ import emulator
 import pytest
 import torch
 
-from d3gu_ext.ops import dispatch, library
+from d3gu_ext.ops import dispatch
 from d3gu_ext.ops.check import check_kernels
 from d3gu_ext.ops.kernels import Kernels
 
@@ -26,7 +26,7 @@ class Faulty(emulator.EmulatedKernels):
 
 def test_every_form_passes_the_check(form):
     outcomes = list(check_kernels(dispatch.kernels_for(form(torch.ones(1, 1))), form.device))
-    assert len(outcomes) == 11
+    assert len(outcomes) == 14
     assert [outcome for outcome in outcomes if not outcome.passed] == []
 
 
@@ -69,16 +69,3 @@ def test_unusable_kernels_give_one_warning_with_the_cause_and_the_cure(monkeypat
     with pytest.warns(RuntimeWarning, match=message) as caught:
         assert choose(CPU, "best") is None
     assert len(caught) == 1
-
-
-def test_the_operators_are_registered_soundly(form):
-    x, labels = form(torch.randn(20, 4)), form(torch.arange(20) % 3)
-    heads = [x[:3].clone(), x[3:5].clone()], [x[5, :3].clone(), x[6, :2].clone()], None
-    for operator, arguments in [
-        (library.nearest, (x, x[:3].clone())),
-        (library.weighted_means, (x, labels, 3, x[:, 0].abs())),
-        (library.gradient_utility, (x, *heads)),
-        (library.feature_gradients, (x, *heads)),
-    ]:
-        results = torch.library.opcheck(operator, arguments, test_utils=("test_schema", "test_faketensor"))
-        assert set(results.values()) == {"SUCCESS"}

@@ -16,6 +16,7 @@ from d3gu_ext.ops.arguments import (
     checked_pool,
     checked_rows,
     checked_weights,
+    holds,
 )
 from d3gu_ext.ops.dispatch import prepare_pool
 from d3gu_ext.ops.numerics import make_generator, working_dtype
@@ -120,4 +121,4 @@ def weighted_means(x: Tensor, labels: Tensor, k: int, *, weights: Tensor | None 
 
 def _fits(weights: Tensor, dtype: torch.dtype) -> bool:
     narrow = weights.to(dtype)
-    return bool((narrow.isfinite() & ((narrow > 0) == (weights > 0))).all())
+    return holds((narrow.isfinite() & ((narrow > 0) == (weights > 0))).all(), "weights must fit the type of x")

@@ -1,7 +1,7 @@
 """Weighted greedy k-means++ (Arthur and Vassilvitskii, 2007), adding centres in batches.
 
-The textbook method passes over all rows once for each centre. This one makes about twenty passes in all. A round adds up
-to as many centres as there are, each the best of its own group of candidates, as judged by a sample of the rows. The
+The textbook method passes over all rows once for each centre. This one makes about twenty in all. A round at most
+doubles the centres. Each new one is the best of its own group of candidates, as judged by a sample of the rows. The
 host waits for the device once a round, to learn how many winners were kept.
 """
 

@@ -11,6 +11,19 @@ MAX_ROWS = 2**30
 MAX_FEATURES = 2**20
 
 
+def is_recording(tensor: Tensor) -> bool:
+    """Whether work goes into a compiled or a CUDA graph, so that the host cannot read its values now."""
+    return torch.compiler.is_compiling() or (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def holds(condition: Tensor, message: str) -> bool:
+    """Its value. In a graph that is taken to be true, and asserted with `message` whenever the graph runs."""
+    if not is_recording(condition):
+        return bool(condition)
+    torch._assert_async(condition, message)
+    return True
+
+
 def checked_rows(name: str, rows: Tensor, *, beside: tuple[str, Tensor] | None = None) -> Tensor:
     """Finite `rows` [N, D], as the primitives take them, on the device and with the D of the rows `beside` them."""
     return as_supported(checked_pool(name, rows, beside=beside))
@@ -39,10 +52,15 @@ def checked_pool(name: str, rows: Tensor, *, beside: tuple[str, Tensor] | None =
     rows = rows.detach()
     if rows.element_size() == 1:  # torch can hardly compute with 8-bit floats
         rows = rows.half()
-    if len(rows) and not all(map(math.isfinite, torch.stack(rows.aminmax()).tolist())):
+    if len(rows) and not holds(extremes(rows).isfinite().all(), f"{name} must be finite"):
         first = int(torch.stack([rows.amin(1), rows.amax(1)]).isfinite().all(0).logical_not().nonzero()[0])
         raise ValueError(f"{name} must be finite, but row {first} holds NaN or infinity")
     return rows
+
+
+def extremes(rows: Tensor) -> Tensor:
+    """The least and the greatest value [2]. `aminmax` would first copy a matrix that is stored by columns."""
+    return torch.stack((rows.T if rows.T.is_contiguous() else rows).aminmax())
 
 
 def checked_weights(weights: Tensor | None, x: Tensor) -> Tensor:
@@ -51,9 +69,9 @@ def checked_weights(weights: Tensor | None, x: Tensor) -> Tensor:
         return torch.ones(len(x), device=x.device)
     _check_per_row("weights", weights, x)
     weights = weights.detach()
-    bad = ~(weights.isfinite() & (weights >= 0))
-    if bad.any():
-        first = int(bad.nonzero()[0])
+    good = weights.isfinite() & (weights >= 0)
+    if not holds(good.all(), "weights must be finite and not negative"):
+        first = int(good.logical_not().nonzero()[0])
         raise ValueError(f"weights must be finite and not negative, but weight {first} is {weights[first].item():g}")
     return weights
 
@@ -63,10 +81,8 @@ def checked_labels(labels: Tensor, x: Tensor, k: int) -> Tensor:
     if labels.is_floating_point():
         raise TypeError(f"labels must be integers, got {labels.dtype}")
     labels = labels.long()
-    if len(labels):
-        lowest, highest = torch.stack(labels.aminmax()).tolist()
-        if lowest < 0 or highest >= k:
-            raise ValueError(f"labels must lie in 0..{k - 1} for k={k}, got {lowest}..{highest}")
+    if not holds(((labels >= 0) & (labels < k)).all(), "labels must lie in 0..k-1"):
+        raise ValueError(f"labels must lie in 0..{k - 1} for k={k}, got {int(labels.min())}..{int(labels.max())}")
     return labels
 
 

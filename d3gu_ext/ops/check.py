@@ -8,9 +8,12 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from d3gu_ext.ops.best_seeds import best_seeds
 from d3gu_ext.ops.distances import distances
+from d3gu_ext.ops.draw import draw
 from d3gu_ext.ops.farthest_first import farthest_first
 from d3gu_ext.ops.fused_heads import FusedHeads
+from d3gu_ext.ops.fused_lloyd import lloyd_steps
 from d3gu_ext.ops.gains import gains
 from d3gu_ext.ops.gradient_utility import feature_gradients, gradient_utility
 from d3gu_ext.ops.heads import Heads, Layer
@@ -45,6 +48,9 @@ def check_kernels(kernels: Kernels | None, device: torch.device) -> Iterator[Out
         ("nearest, tight clusters", partial(trial.nearest, centres=7, offset=1e3), 1e-2),
         ("distances", trial.distances, 1e-5),
         ("gains", trial.gains, 1e-2),
+        ("draw", trial.draw, 1e-4),
+        ("best_seeds", trial.best_seeds, 0),
+        ("lloyd", trial.lloyd, 1e-2),
         ("kernel_sums", trial.kernel_sums, 1e-3),
         ("neighbours", trial.neighbours, 1e-5),
         ("farthest_first", trial.farthest_first, 0),
@@ -68,9 +74,9 @@ class _Trial:
         points, packed = self._pack(rows, others)
         index, distance, _ = nearest(points, packed)
         exact = _squared_distances(rows, others)
-        chosen = exact.gather(1, index.cpu().clamp(0, centres - 1)[:, None])[:, 0]
+        chosen = _chosen(exact, index)
         reported = points.frame.unscaled(distance).cpu()
-        return torch.cat([(chosen / exact.amin(1)).sqrt() - 1, (reported / chosen - 1).abs()])
+        return torch.cat([_excess(exact, index), (reported / chosen - 1).abs()])
 
     def distances(self) -> Tensor:
         rows, centres, index = self._random(_ROWS, _DIM), self._random(5, _DIM), torch.arange(_ROWS, device="cpu") % 5
@@ -85,6 +91,34 @@ class _Trial:
         points, packed = self._pack(candidates, judges)
         got = gains(points, packed, distance.to(self._device) * points.frame.scale**2, weights.to(self._device))
         return _error(points.frame.unscaled(got), (distance - exact).relu() @ weights.double())
+
+    def draw(self) -> Tensor:
+        weights, distance, luck = self._random(3, _ROWS).abs()
+        inputs = weights, distance, luck[:100].frac()
+        got = draw(*(each.to(self._device) for each in inputs), self._kernels)
+        exact = draw(*(each.double() for each in inputs), None)
+        return torch.stack([_error(*pair) for pair in zip(got, exact, strict=True)])
+
+    def best_seeds(self) -> Tensor:
+        rows, (gain, distance) = self._random(120, 3), self._random(2, 120).abs()
+        points, _ = self._pack(rows, rows)
+        got = best_seeds(points, gain.to(self._device), distance.to(self._device) * points.frame.scale**2, 40)
+        points = Frame.around(rows.double(), kernels=None).pack(rows.double())
+        exact = best_seeds(points, gain.double(), distance.double() * points.frame.scale**2, 40)
+        return torch.tensor(got.tolist() != exact.tolist())
+
+    def lloyd(self) -> Tensor:
+        """With more centres than a tile, of which ever fewer move."""
+        rows, weights, k = self._random(2 * _ROWS, 12), self._random(2 * _ROWS).abs(), 270
+        points, _ = self._pack(rows, rows)
+        steps, errors = lloyd_steps(points, weights.to(self._device), points.values[:k], points.norms.new_zeros(())), []
+        for _ in range(3):
+            members = torch.nn.functional.one_hot(steps.labels.cpu().clamp(0, k - 1), k).T * weights.double()
+            steps.iterate(1, allow_empty=True)
+            centres, filled = steps.centres.values.cpu(), members.any(1)
+            errors.append(_error(centres[filled], (members @ rows.double() / members.sum(1, keepdim=True))[filled]))
+            errors.append(_excess(_squared_distances(rows, centres) + 1e-6, steps.labels).max())
+        return torch.stack(errors)
 
     def kernel_sums(self) -> Tensor:
         rows, others = self._random(37, _DIM), self._random(_ROWS, _DIM)
@@ -153,6 +187,15 @@ class _Trial:
 
 def _squared_distances(rows: Tensor, others: Tensor) -> Tensor:
     return torch.cdist(rows.double(), others.double()).square()
+
+
+def _chosen(squared: Tensor, index: Tensor) -> Tensor:
+    return squared.gather(1, index.cpu().clamp(0, squared.shape[1] - 1)[:, None])[:, 0]
+
+
+def _excess(squared: Tensor, index: Tensor) -> Tensor:
+    """How much farther each row's chosen centre is than its nearest."""
+    return (_chosen(squared, index) / squared.amin(1)).sqrt() - 1
 
 
 def _error(got: Tensor, exact: Tensor) -> Tensor:

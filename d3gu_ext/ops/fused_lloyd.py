@@ -1,8 +1,8 @@
 """The CUDA form of `LloydSteps`, for rows on the device. An iteration is a fixed list of launches, bound once.
 
-Which centres moved, which rows are exposed and whether the run is over are all known only on the device (csrc/lloyd.cu),
-so the host queues several iterations between two looks at the status. Bounds never widen here: a product with up to one
-tile of centres costs no more than reading the rows.
+Which centres moved, which rows are exposed and whether the run is over are known only on the device, so the host
+queues several iterations between two looks at the status. Bounds never widen here, since a product with one tile of
+centres costs little more than reading the rows.
 """
 
 import torch

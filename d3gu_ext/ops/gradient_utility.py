@@ -9,6 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from d3gu_ext.ops.arguments import is_recording
 from d3gu_ext.ops.fused_heads import FusedHeads
 from d3gu_ext.ops.heads import Heads, exact_labels
 from d3gu_ext.ops.kernels import Kernels
@@ -34,7 +35,7 @@ def gradient_utility(features: Tensor, heads: Heads, kernels: Kernels | None) ->
     if kernels is None:
         return utility_by(_closed_form(features, heads), features, heads.width)
     centre = typical_row(features)
-    if len(features) <= ALWAYS_PRECISE:
+    if len(features) <= ALWAYS_PRECISE or is_recording(features):
         return FusedHeads(kernels, heads, centre, precise=True).utility(features)
 
     # fp16 opens or shuts the odd ReLU that is close to zero. How far that turns a gradient depends on the

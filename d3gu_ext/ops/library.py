@@ -1,11 +1,12 @@
 """The primitives as `torch.ops.d3gu_ext` operators, on plain tensors that have passed the argument checks."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
+from d3gu_ext.ops.arguments import as_supported
 from d3gu_ext.ops.dispatch import kernels_for, prepare_pool
 from d3gu_ext.ops.distances import distances
 from d3gu_ext.ops.gradient_utility import feature_gradients as feature_gradients_of
@@ -24,13 +25,25 @@ def _operator(blank: Callable[..., tuple[Tensor, ...]]) -> Callable[[Callable[..
     """
 
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        def run(rows: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+            return tuple((function if len(rows) else blank)(as_supported(rows), *rest))
+
         name = f"d3gu_ext::{function.__name__}"
         torch.library.define(name, torch.library.infer_schema(function, mutates_args=()))
-        torch.library.impl(name, "default", lambda rows, *rest: tuple((function if len(rows) else blank)(rows, *rest)))
+        torch.library.impl(name, "default", run)
+        torch.library.register_autograd(name, _no_gradient, setup_context=_mark_constant)
         torch.library.register_fake(name, lambda *arguments: tuple(blank(*arguments)))
         return getattr(torch.ops.d3gu_ext, function.__name__)
 
     return register
+
+
+def _mark_constant(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+    ctx.mark_non_differentiable(*output)
+
+
+def _no_gradient(ctx: Any, *gradients: Tensor) -> NoReturn:
+    raise RuntimeError("the operators of d3gu_ext are not differentiable")
 
 
 def _blank_nearest(x: Tensor, centroids: Tensor) -> tuple[Tensor, Tensor]:
@@ -51,7 +64,8 @@ def nearest(x: Tensor, centroids: Tensor) -> tuple[Tensor, Tensor]:
 
 @_operator(_blank_means)
 def weighted_means(x: Tensor, labels: Tensor, k: int, weights: Tensor) -> tuple[Tensor, Tensor]:
-    return weighted_means_of(x, labels, k, weights.to(working_dtype(x)).contiguous(), kernels_for(x))
+    labels, weights = labels.long().contiguous(), weights.to(working_dtype(x)).contiguous()
+    return weighted_means_of(x, labels, k, weights, kernels_for(x))
 
 
 # In both, `weights` and `biases` hold the classifier's layer and then the discriminator's.

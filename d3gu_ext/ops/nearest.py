@@ -8,7 +8,6 @@ So the squared distance returned is within 0.94% of the chosen centre's, and the
 any other centre's. Results can therefore be compared and merged, and still no row goes to a centre 1% too far.
 """
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -16,7 +15,7 @@ from torch import Tensor
 
 from d3gu_ext.ops.distances import paired_distances
 from d3gu_ext.ops.kernels import Kernels, Launch, Product, Record, Values, per_column
-from d3gu_ext.ops.numerics import chunks, dot_error, full_precision, joined
+from d3gu_ext.ops.numerics import chunks, dot_error, full_precision, joined_columns
 from d3gu_ext.ops.points import AnyPoints, Points
 
 _TRUST = 200  # times the noise
@@ -32,10 +31,6 @@ class Ranks(NamedTuple):
     def empty(cls, kernels: Kernels, rows: int) -> "Ranks":
         return cls(kernels.empty(rows, dtype=torch.int64), kernels.empty(rows), kernels.empty(rows))
 
-    @classmethod
-    def join(cls, parts: Iterable["Ranks"]) -> "Ranks":
-        return cls(*map(joined, zip(*parts, strict=True)))
-
     def merge(self, later: "Ranks", first: int) -> "Ranks":
         """The ranks among these centres and `later` ones, whose numbers start at `first`."""
         index = (later.index + first).where(later.distance < self.distance, self.index)
@@ -45,7 +40,7 @@ class Ranks(NamedTuple):
 
 def nearest(points: AnyPoints, centres: AnyPoints) -> Ranks:
     """For each of `points` the nearest of `centres`, with distances in their frame. Ties go to the lowest index."""
-    return Ranks.join(_among_blocks(block, centres) for block in points.blocks())
+    return Ranks(*joined_columns((_among_blocks(block, centres) for block in points.blocks()), len(points)))
 
 
 def bind_nearest(
@@ -94,7 +89,7 @@ def _with_kernels(points: Points, centres: Points) -> Ranks:
 def _with_torch(points: Points, centres: Points) -> Ranks:
     with full_precision(points.norms.device):
         runs = chunks(len(points), len(centres), points.norms.device)
-        return Ranks.join(_rank(points[rows], centres) for rows in runs)
+        return Ranks(*joined_columns((_rank(points[rows], centres) for rows in runs), len(points)))
 
 
 def _rank(points: Points, centres: Points) -> Ranks:

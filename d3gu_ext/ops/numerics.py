@@ -1,7 +1,7 @@
 """Precision, chunk sizes and random numbers, as each device needs them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from d3gu_ext.ops.arguments import checked_count
+
+_CPU_CHUNK, _GPU_CHUNK = 2**21, 2**25  # numbers
 
 
 def working_dtype(values: Tensor) -> torch.dtype:
@@ -33,12 +35,29 @@ def typical_row(values: Tensor) -> Tensor:
 
 def chunks(rows: int, width: int, device: torch.device) -> Iterator[slice]:
     """Runs of rows whose scratch of `width` numbers each stays in a CPU's cache, or keeps a GPU busy."""
-    size = max(1, (2**21 if device.type == "cpu" else 2**25) // width)
+    size = max(1, (_CPU_CHUNK if device.type == "cpu" else _GPU_CHUNK) // width)
     return (slice(start, start + size) for start in range(0, rows, size))
 
 
-def joined(parts: Sequence[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(list(parts))
+def joined(parts: Iterable[Tensor], rows: int) -> Tensor:
+    return joined_columns(([part] for part in parts), rows)[0]
+
+
+def joined_columns(parts: Iterable[Sequence[Tensor]], rows: int) -> Sequence[Tensor]:
+    """Each tensor of the parts, concatenated to `rows` rows.
+
+    Parts are copied as they come. If they were kept, they would pin the freed scratch between them in the CPU's heap.
+    """
+    wholes: list[Tensor] = []
+    start = 0
+    for part in parts:
+        if len(part[0]) == rows:
+            return part
+        wholes = wholes or [column.new_empty(rows, *column.shape[1:]) for column in part]
+        for whole, column in zip(wholes, part, strict=True):
+            whole[start : start + len(column)] = column
+        start += len(part[0])
+    return [whole[:start] for whole in wholes]
 
 
 @contextmanager

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from d3gu_ext.ops.arguments import extremes
 from d3gu_ext.ops.kernels import STRIP, Kernels, Record, Values, round_up
 from d3gu_ext.ops.numerics import chunks, joined, typical_row, working_dtype
 from d3gu_ext.ops.streaming import blocks, fetch
@@ -25,8 +26,8 @@ class Frame:
     def around(cls, rows: Tensor, *others: Tensor, kernels: Kernels | None, device: torch.device | None = None) -> Self:
         """A frame centred among `rows` that holds them, `others`, and any mean of them."""
         dtype = working_dtype(rows)
-        ends = [end.to(device, dtype) for values in (rows, *others) if len(values) for end in values.aminmax()]
-        lowest, highest = torch.stack(ends).aminmax()
+        ends = [extremes(values).to(device, dtype) for values in (rows, *others) if len(values)]
+        lowest, highest = torch.cat(ends).aminmax()
         extent = (highest - lowest).clamp(torch.finfo(dtype).tiny * 2**20, torch.finfo(dtype).max)
         return cls(typical_row(rows).to(device), 2 ** (14 - extent.log2().ceil()), kernels)
 
@@ -42,16 +43,15 @@ class Frame:
     def pack(self, values: Tensor) -> "Points":
         if self.kernels is None:
             operand = (values - self.centre).mul_(self.scale)
-            parts = (operand[rows] for rows in chunks(len(values), values.shape[1], values.device))
-            return Points(values, None, operand, joined([part.square().sum(1) for part in parts]), self)
-        operand = self.kernels.empty(len(values), self.depth, dtype=torch.float16)
-        norms = self.kernels.empty(len(values))
-        self.kernels.launch("pack", Values(values), self.record, operand, norms)
-        return Points(values, None, operand, norms, self)
+            norms = (operand[rows].square().sum(1) for rows in chunks(len(values), values.shape[1], values.device))
+            return Points(values, None, operand, joined(norms, len(values)), self)
+        packed = self.kernels.empty(len(values), self.depth, dtype=torch.float16), self.kernels.empty(len(values))
+        self.kernels.launch("pack", Values(values), self.record, *packed)
+        return Points(values, None, *packed, self)
 
     def stream(self, values: Tensor) -> "StreamedPoints":
-        norms = [self.pack(block).norms for block in blocks(values, self.centre.device)]
-        return StreamedPoints(values, joined(norms), self)
+        norms = (self.pack(block).norms for block in blocks(values, self.centre.device))
+        return StreamedPoints(values, joined(norms, len(values)), self)
 
     def unscaled(self, squared: Tensor) -> Tensor:
         """Squared distances in the caller's units."""
@@ -115,5 +115,5 @@ def without(points: AnyPoints, rows: Tensor) -> AnyPoints:
 
 def variance(points: AnyPoints) -> Tensor:
     """The mean over the features of their variance, in the frame."""
-    total = torch.stack([block.operand.sum(0, dtype=points.norms.dtype) for block in points.blocks()]).sum(0)
+    total = reduce(Tensor.add_, (block.operand.sum(0, dtype=points.norms.dtype) for block in points.blocks()))
     return (points.norms.mean() - (total / len(points)).square().sum()).clamp_min(0) / len(points.frame.centre)

@@ -1,12 +1,8 @@
 """GU-KMeans (D³GU, WACV 2024) and its ablations."""
 
-from torch import Tensor
-
-from d3gu_ext.ops.numerics import joined
-from d3gu_ext.ops.streaming import blocks
 from d3gu_ext.samplers.clusters import one_per_cluster
 from d3gu_ext.samplers.contract import Model, Pool, Selection, highest
-from d3gu_ext.samplers.utility import utility_of_rows
+from d3gu_ext.samplers.utility import utility_scores
 
 
 def gu_kmeans(pool: Pool, budget: int) -> Selection:
@@ -15,19 +11,14 @@ def gu_kmeans(pool: Pool, budget: int) -> Selection:
     The official code clusters 50,000 random rows, from ten starts that ignore the weights. By default this clusters
     the whole pool, from one weighted start.
     """
-    return one_per_cluster(pool, budget, _scores(pool, pool.model), pool.beta)
+    return one_per_cluster(pool, budget, utility_scores(pool.features, pool.model, pool.device), pool.beta)
 
 
 def gu(pool: Pool, budget: int) -> Selection:
     """The largest φ, with no clustering."""
-    return highest(_scores(pool, pool.model), budget)
+    return highest(utility_scores(pool.features, pool.model, pool.device), budget)
 
 
 def gu_cls(pool: Pool, budget: int) -> Selection:
-    """The largest ‖g_cls‖, with no clustering and no discriminator."""
-    return highest(_scores(pool, Model(pool.model.classifier)), budget)
-
-
-def _scores(pool: Pool, model: Model) -> Tensor:
-    """φ, which with no discriminator is ‖g_cls‖."""
-    return joined([utility_of_rows(block, model).score for block in blocks(pool.features, pool.device)])
+    """The largest ‖g_cls‖, which is φ with no discriminator."""
+    return highest(utility_scores(pool.features, Model(pool.model.classifier), pool.device), budget)

@@ -6,7 +6,7 @@ from typing import TypeGuard, TypeVar, cast
 import torch
 from torch import Tensor, nn
 
-from d3gu_ext.ops.arguments import check_same_device
+from d3gu_ext.ops.arguments import check_same_device, holds
 from d3gu_ext.ops.heads import Layer
 from d3gu_ext.ops.numerics import full_precision, widest_dtype
 from d3gu_ext.samplers.tracing import Affine, Step, linear_step, trace
@@ -21,10 +21,10 @@ def checked_module(name: str, module: nn.Module | None, features: Tensor) -> nn.
 def checked_modules(features: Tensor, **modules: nn.Module | None) -> list[nn.Module]:
     """The modules without their wrappers. Checking them together makes the host wait for the device only once."""
     bare = {name: _unwrapped(name, module) for name, module in modules.items()}
-    totals = [_total_of_weights(name, module, features) for name, module in bare.items()]
-    for name, finite in zip(bare, torch.stack(totals).isfinite().tolist(), strict=True):
-        if not finite:
-            raise ValueError(f"the {name}'s parameters must be finite, but some are NaN or infinite")
+    finite = torch.stack([_total_of_weights(name, module, features) for name, module in bare.items()]) == 0
+    if not holds(finite.all(), "the heads' parameters must be finite"):
+        name = list(bare)[finite.tolist().index(False)]
+        raise ValueError(f"the {name}'s parameters must be finite, but some are NaN or infinite")
     return list(bare.values())
 
 
@@ -66,7 +66,7 @@ def _unwrapped(name: str, module: nn.Module | None) -> nn.Module:
 
 
 def _total_of_weights(name: str, module: nn.Module, features: Tensor) -> Tensor:
-    """It is finite only if they all are."""
+    """0 if they are all finite, and otherwise NaN."""
     for parameter in module.parameters():
         check_same_device(f"the {name}", parameter, "features", features)
     statistics = [buffer for key, buffer in module.named_buffers() if key.endswith(("running_mean", "running_var"))]
@@ -126,6 +126,6 @@ def _one_layer(steps: list[Step]) -> Layer | None:
 
 def _is(module: nn.Module, kind: type[Kind]) -> TypeGuard[Kind]:
     """Whether it computes just what `kind` does. Its own forward, a hook or a parametrization could do anything."""
-    if not isinstance(module, kind) or getattr(module.forward, "__func__", None) is not kind.forward:
+    if not isinstance(module, kind) or type(module).forward is not kind.forward or "forward" in module.__dict__:
         return False
     return not (module._forward_hooks or module._forward_pre_hooks or nn.utils.parametrize.is_parametrized(module))

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from d3gu_ext.ops import dispatch
 from d3gu_ext.ops.logits import logits
-from d3gu_ext.ops.numerics import chunks
+from d3gu_ext.ops.numerics import chunks, joined
 from d3gu_ext.ops.streaming import blocks
 from d3gu_ext.samplers.autograd import ASSUMED_WIDTH, AutogradHead
 from d3gu_ext.samplers.modules import checked_module, plain_layers
@@ -17,9 +17,8 @@ def map_logits(
     name: str, module: nn.Module | None, features: Tensor, device: torch.device, use: Callable[[Tensor], Tensor]
 ) -> Tensor:
     """`use` of the logits of each chunk of rows, joined."""
-    return torch.cat(
-        [use(chunk) for block in blocks(features, device) for _, chunk in logit_chunks(name, module, block)]
-    )
+    parts = (use(chunk) for block in blocks(features, device) for _, chunk in logit_chunks(name, module, block))
+    return joined(parts, len(features))
 
 
 def logit_chunks(name: str, module: nn.Module | None, features: Tensor) -> Iterator[tuple[slice, Tensor]]:

@@ -1,7 +1,9 @@
 """The gradient utility of D³GU, for the caller's own classifier and discriminator."""
 
+from itertools import chain
 from typing import NamedTuple, cast
 
+import torch
 from torch import Tensor, nn
 
 from d3gu_ext.nn import DOMAIN_LOSSES, Discriminator, DomainLoss
@@ -10,7 +12,9 @@ from d3gu_ext.ops import library
 from d3gu_ext.ops.arguments import check_classes, check_not_negative, checked_rows
 from d3gu_ext.ops.gradient_utility import Backward, gradients_by, utility_by
 from d3gu_ext.ops.heads import Layer
+from d3gu_ext.ops.numerics import joined
 from d3gu_ext.ops.residuals import Scaled, Utility, class_residual, domain_residual
+from d3gu_ext.ops.streaming import blocks
 from d3gu_ext.samplers.autograd import ASSUMED_WIDTH, AutogradHead
 from d3gu_ext.samplers.contract import Model
 from d3gu_ext.samplers.modules import check_source_side, checked_modules, plain_layers, with_both_sides
@@ -34,17 +38,15 @@ def gradient_utility(
     `d3gu_ext.nn.domain_loss`. Only `d3gu_ext.nn.Discriminator` knows its own. A discriminator with one output also
     needs `source_side`, "high" or "low". With `loss="none"` there is no discriminator, and φ is ‖g_cls‖.
     """
-    return utility_of_rows(
-        checked_rows("features", features), Model(classifier, discriminator, loss, alpha, source_side)
-    )
+    features = checked_rows("features", features)
+    return _utility(features, _read_heads(features, Model(classifier, discriminator, loss, alpha, source_side)))
 
 
-def utility_of_rows(features: Tensor, model: Model) -> Utility:
-    """The same, for features that have been checked."""
-    heads = _read_heads(features, model)
-    if isinstance(heads, _Matrices):
-        return Utility(*library.gradient_utility(features, *heads))
-    return utility_by(heads, features, max(features.shape[1], ASSUMED_WIDTH))
+def utility_scores(features: Tensor, model: Model, device: torch.device) -> Tensor:
+    """φ alone, for features that have been checked, and that may stream."""
+    parts = blocks(features, device)
+    heads = _read_heads(first := next(parts), model)
+    return joined((_utility(block, heads).score for block in chain([first], parts)), len(features))
 
 
 def feature_gradients(
@@ -68,6 +70,12 @@ class _Matrices(NamedTuple):
     weights: list[Tensor]
     biases: list[Tensor]
     alpha: float | None
+
+
+def _utility(features: Tensor, heads: _Matrices | Backward) -> Utility:
+    if isinstance(heads, _Matrices):
+        return Utility(*library.gradient_utility(features, *heads))
+    return utility_by(heads, features, max(features.shape[1], ASSUMED_WIDTH))
 
 
 def _read_heads(features: Tensor, model: Model) -> _Matrices | Backward:
