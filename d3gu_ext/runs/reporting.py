@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from d3gu_ext.data import ranks
 from d3gu_ext.data.dataset import require_folder
 from d3gu_ext.data.errors import InputError
 from d3gu_ext.data.progress import Progress
@@ -29,6 +30,7 @@ def write_report(folder: str | Path, *, out: str | Path | None = None, data: str
     return out
 
 
+@ranks.first_only
 def leave_report(folder: Path, progress: Progress) -> None:
     """Ends a run. Its results are saved by now, and no fault in drawing them may keep them from the caller."""
     try:
