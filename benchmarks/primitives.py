@@ -1,4 +1,8 @@
-"""Each primitive beside its rival. The error is against float64, and the run stops if ours is beyond its bound."""
+"""Each primitive beside its rival and the hardware's limit. The run stops if our error is beyond its bound.
+
+The limit is the longer of two times: the arithmetic at the rate of a large matrix product, and one read of the rows at
+the rate of a large sum. Both rates are measured in the same run.
+"""
 
 import rivals
 import torch
@@ -55,18 +59,42 @@ def compare_weighted_means(pool: TimingPool, device: str) -> Comparison:
     return ours, theirs, float((got.means - exact).abs().max() / exact.abs().max()), 1e-6
 
 
+def work_of(primitive: str, pool: TimingPool, device: str) -> tuple[int, int]:
+    """The floating-point operations and the bytes read that it cannot do without."""
+    rows, shape = pool.features, pool.shape
+    weights = sum(p.numel() for head in (pool.classifier, pool.discriminator) for p in head.parameters())
+    return {
+        "gradient_utility": (4 * shape.rows * weights, rows.nbytes),
+        "nearest": (2 * rows.numel() * shape.budget, rows.nbytes // (2 if device == "cuda" else 1)),
+        "weighted_means": (0, rows.nbytes),
+    }[primitive]
+
+
+def hardware_rates(device: str) -> tuple[float, float]:
+    """Operations and bytes per millisecond."""
+    side, dtype = (8192, torch.float16) if device == "cuda" else (2048, torch.float32)
+    square, long = torch.randn(side, side, dtype=dtype, device=device), torch.ones(2**28, device=device)
+    return 2 * side**3 / timed(lambda: square @ square, device)[0], long.nbytes / timed(long.sum, device)[0]
+
+
 def some_centroids(pool: TimingPool) -> Tensor:
     return d3.kmeans(pool.features, pool.shape.budget, init=pool.features[: pool.shape.budget], max_iter=1).centroids
 
 
 if __name__ == "__main__":
     arguments = parse_arguments(__doc__)
-    print_header("pool", "primitive", "ours, ms", "rival, ms", "speed-up", "our error")
+    rates = hardware_rates(arguments.device)
+    print(f"{rates[0] / 1e6:,.0f} GFLOP/s, {rates[1] / 1e6:,.0f} GB/s\n")
+    print_header("pool", "primitive", "ours, ms", "rival, ms", "speed-up", "share of the limit", "our error")
     for name in arguments.pools:
         pool = make_pool(SHAPES[name], device=arguments.device)
         for compare in (compare_gradient_utility, compare_nearest, compare_weighted_means):
             ours, theirs, error, bound = compare(pool, arguments.device)
             primitive = compare.__name__.removeprefix("compare_")
-            print_row(name, primitive, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.2f}", f"{error:.1e}")
+            limit = max(
+                work / rate for work, rate in zip(work_of(primitive, pool, arguments.device), rates, strict=True)
+            )
+            times = f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.2f}", f"{limit / ours:.0%}"
+            print_row(name, primitive, *times, f"{error:.1e}")
             if not error <= bound:
                 raise SystemExit(f"{primitive} is beyond its bound of {bound}")

@@ -11,8 +11,9 @@ import torch
 from measure import parse_arguments, print_header, print_row, timed
 from torch import Tensor
 
-import d3gu_ext as d3
+from d3gu_ext.bench.measures import peak_bytes
 from d3gu_ext.bench.pools import SHAPES, TimingPool, make_pool
+from d3gu_ext.bench.throughput import selector
 from d3gu_ext.samplers import SAMPLERS, Selection
 
 # Of the methods that cluster.
@@ -24,11 +25,10 @@ WEIGHTS: dict[str, Callable[[TimingPool], Tensor]] = {
 
 
 def compare(name: str, pool: TimingPool, method: str, device: str) -> None:
-    seeds, budget = count(), pool.shape.budget
-    model = {"classifier": pool.classifier, "discriminator": pool.discriminator, "loss": "decomposed"}
+    seeds, budget, select = count(), pool.shape.budget, selector(pool, method)
 
     def ours() -> Selection:
-        return d3.select(pool.features, budget, method=method, **model, alpha=pool.shape.alpha, seed=next(seeds))
+        return select(seed=next(seeds))
 
     def theirs() -> Any:
         if method in WEIGHTS:
@@ -36,7 +36,7 @@ def compare(name: str, pool: TimingPool, method: str, device: str) -> None:
         return getattr(textbook, method.replace("-", "_"))(pool)
 
     our_time, our_runs = timed(ours, device, keep=20)
-    memory = peak_memory(ours) if device == "cuda" else ""
+    memory = f"{peak_bytes(ours, torch.device(device)) / 2**20:,.0f}" if device == "cuda" else ""
     their_time, their_runs = timed(theirs, device, keep=20)
     if any(len(run.indices.unique()) != budget for run in our_runs):
         raise SystemExit(f"the picks of {method} are not distinct")
@@ -65,13 +65,6 @@ def squared_mmd(features: Tensor, density: Tensor, rows: Tensor) -> float:
     picked, density = features[rows].double(), density.double()
     kernel = (-torch.cdist(picked, picked).square() / features.shape[1]).exp()
     return float(kernel.mean() - 2 * density[rows].mean() + density.mean())
-
-
-def peak_memory(work: Callable[[], object]) -> str:
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    work()
-    return f"{(torch.cuda.max_memory_allocated() - before) / 2**20:,.0f}"
 
 
 if __name__ == "__main__":

@@ -12,6 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from d3gu_ext.nn import domain_loss
+from d3gu_ext.ops.numerics import joined
+
+_ROWS_AT_ONCE = 400_000  # drawing takes several times their memory
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,8 @@ def make_pool(shape: Shape, seed: int = 0, device: str = "cpu") -> TimingPool:
             domain_loss(discriminator(world.draw(domains)[0]), domains, alpha=shape.alpha).backward()
             optimizer.step()
 
-        features, _ = world.draw(torch.randint(1, shape.targets + 1, (shape.rows,)))
+        domains = torch.randint(1, shape.targets + 1, (shape.rows,))
+        features = joined((world.draw(some)[0] for some in domains.split(_ROWS_AT_ONCE)), shape.rows)
     for head in (classifier, discriminator):
         head.eval().requires_grad_(False)
     return TimingPool(features, classifier, discriminator, shape, world.draw)

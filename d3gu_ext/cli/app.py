@@ -6,6 +6,7 @@ import sys
 
 import typer
 
+from d3gu_ext.cli.bench import bench
 from d3gu_ext.cli.check import check
 from d3gu_ext.cli.compare import compare
 from d3gu_ext.cli.deployment import export, predict
@@ -22,6 +23,7 @@ d3gu-run picks the few images worth labelling, and trains one classifier for man
   d3gu-run experiment DATA --source NAME --out DIR   simulate that on labelled images, in DATA/<domain>/<class>/
   d3gu-run compare DATA --out DIR --samplers all     many such experiments, as one table
   d3gu-run select FEATURES.npy --budget N            pick rows of your own features
+  d3gu-run bench                                     time the sampler on this machine
   d3gu-run check                                     test the kernels on this GPU
 
 Add --help to any of them for its options."""
@@ -29,7 +31,7 @@ Add --help to any of them for its options."""
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for command in (demo, start, continue_, status, report, predict, export, experiment, compare, select, check):
+for command in (demo, start, continue_, status, report, predict, export, experiment, compare, select, bench, check):
     app.command(command.__name__.removesuffix("_"))(command)
 
 

@@ -10,6 +10,7 @@ from d3gu_ext.ops.distances import distances
 from d3gu_ext.ops.fused_lloyd import lloyd_steps
 from d3gu_ext.ops.lloyd_steps import Status
 from d3gu_ext.ops.numerics import widest_dtype
+from d3gu_ext.ops.phases import phase
 from d3gu_ext.ops.points import AnyPoints, variance
 
 
@@ -33,6 +34,7 @@ def best_of_starts(
     return next(fits) if starts == 1 else min(fits, key=lambda fit: inertia(points, weights, fit))
 
 
+@phase("lloyd")
 def lloyd(points: AnyPoints, weights: Tensor, centroids: Tensor, max_iter: int = 300, tol: float = 1e-4) -> Fit:
     steps, status = lloyd_steps(points, weights, centroids, tol * variance(points)), Status()
     while status.iterations < max_iter and not status.converged:

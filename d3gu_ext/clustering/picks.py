@@ -4,9 +4,11 @@ from torch import Tensor
 
 from d3gu_ext.ops.distances import paired_distances
 from d3gu_ext.ops.nearest import nearest
+from d3gu_ext.ops.phases import phase
 from d3gu_ext.ops.points import AnyPoints, without
 
 
+@phase("picks")
 def distinct_nearest_rows(points: AnyPoints, centroids: Tensor) -> Tensor:
     """A different row [K] for each centroid.
 

@@ -14,12 +14,14 @@ from d3gu_ext.ops.best_seeds import best_seeds
 from d3gu_ext.ops.draw import Draws, draw
 from d3gu_ext.ops.gains import gains
 from d3gu_ext.ops.nearest import nearest
+from d3gu_ext.ops.phases import phase
 from d3gu_ext.ops.points import AnyPoints
 
 _LARGEST_BATCH = 1024
 _CHEAP_CANDIDATES = 256  # judging this many costs little more than reading the judges, so small batches get more trials
 
 
+@phase("seeding")
 def seeds(points: AnyPoints, weights: Tensor, k: int, generator: Generator) -> Tensor:
     """The values [k, D] of distinct rows of positive weight to start from, or of all of them if there are fewer."""
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from d3gu_ext.ops.check import check_kernels
 from d3gu_ext.ops.kernels import Kernels
+from d3gu_ext.ops.phases import phase
 from d3gu_ext.ops.points import AnyPoints, Frame, Points
 from d3gu_ext.ops.streaming import is_streamed
 
@@ -27,6 +28,7 @@ def prepare(rows: Tensor, *others: Tensor) -> Points:
     return Frame.around(rows, *others, kernels=kernels_for(rows)).pack(rows)
 
 
+@phase("packing")
 def prepare_pool(rows: Tensor, *others: Tensor, device: torch.device) -> AnyPoints:
     """The same for work on `device`, for rows that may have to be streamed there."""
     if not is_streamed(rows, device):

@@ -8,11 +8,10 @@ from torch import Tensor
 
 from d3gu_ext.ops.arguments import as_supported
 from d3gu_ext.ops.dispatch import kernels_for, prepare_pool
-from d3gu_ext.ops.distances import distances
 from d3gu_ext.ops.gradient_utility import feature_gradients as feature_gradients_of
 from d3gu_ext.ops.gradient_utility import gradient_utility as gradient_utility_of
 from d3gu_ext.ops.heads import Heads, Layer
-from d3gu_ext.ops.nearest import nearest as nearest_of
+from d3gu_ext.ops.nearest import nearest_exactly
 from d3gu_ext.ops.numerics import working_dtype
 from d3gu_ext.ops.residuals import empty_gradients, empty_utility
 from d3gu_ext.ops.weighted_means import weighted_means as weighted_means_of
@@ -56,10 +55,7 @@ def _blank_means(x: Tensor, labels: Tensor, k: int, weights: Tensor) -> tuple[Te
 
 @_operator(_blank_nearest)
 def nearest(x: Tensor, centroids: Tensor) -> tuple[Tensor, Tensor]:
-    points = prepare_pool(x, centroids, device=x.device)
-    centres = points.frame.pack(centroids.to(working_dtype(x)).contiguous())
-    index = nearest_of(points, centres).index
-    return index, points.frame.unscaled(distances(points, centres, index))
+    return nearest_exactly(prepare_pool(x, centroids, device=x.device), centroids.to(working_dtype(x)).contiguous())
 
 
 @_operator(_blank_means)

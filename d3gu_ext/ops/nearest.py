@@ -13,7 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from d3gu_ext.ops.distances import paired_distances
+from d3gu_ext.ops.distances import distances, paired_distances
 from d3gu_ext.ops.kernels import Kernels, Launch, Product, Record, Values, per_column
 from d3gu_ext.ops.numerics import chunks, dot_error, full_precision, joined_columns
 from d3gu_ext.ops.points import AnyPoints, Points
@@ -41,6 +41,13 @@ class Ranks(NamedTuple):
 def nearest(points: AnyPoints, centres: AnyPoints) -> Ranks:
     """For each of `points` the nearest of `centres`, with distances in their frame. Ties go to the lowest index."""
     return Ranks(*joined_columns((_among_blocks(block, centres) for block in points.blocks()), len(points)))
+
+
+def nearest_exactly(points: AnyPoints, centroids: Tensor) -> tuple[Tensor, Tensor]:
+    """The same index, with the squared distance measured from the caller's values, and in their units."""
+    centres = points.frame.pack(centroids)
+    index = nearest(points, centres).index
+    return index, points.frame.unscaled(distances(points, centres, index))
 
 
 def bind_nearest(

@@ -8,11 +8,13 @@ from torch import Tensor, nn
 from d3gu_ext.ops import dispatch
 from d3gu_ext.ops.logits import logits
 from d3gu_ext.ops.numerics import chunks, joined
+from d3gu_ext.ops.phases import phase
 from d3gu_ext.ops.streaming import blocks
 from d3gu_ext.samplers.autograd import ASSUMED_WIDTH, AutogradHead
 from d3gu_ext.samplers.modules import checked_module, plain_layers
 
 
+@phase("scores")
 def map_logits(
     name: str, module: nn.Module | None, features: Tensor, device: torch.device, use: Callable[[Tensor], Tensor]
 ) -> Tensor:

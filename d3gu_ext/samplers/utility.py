@@ -13,6 +13,7 @@ from d3gu_ext.ops.arguments import check_classes, check_not_negative, checked_ro
 from d3gu_ext.ops.gradient_utility import Backward, gradients_by, utility_by
 from d3gu_ext.ops.heads import Layer
 from d3gu_ext.ops.numerics import joined
+from d3gu_ext.ops.phases import phase
 from d3gu_ext.ops.residuals import Scaled, Utility, class_residual, domain_residual
 from d3gu_ext.ops.streaming import blocks
 from d3gu_ext.samplers.autograd import ASSUMED_WIDTH, AutogradHead
@@ -42,6 +43,7 @@ def gradient_utility(
     return _utility(features, _read_heads(features, Model(classifier, discriminator, loss, alpha, source_side)))
 
 
+@phase("scores")
 def utility_scores(features: Tensor, model: Model, device: torch.device) -> Tensor:
     """φ alone, for features that have been checked, and that may stream."""
     parts = blocks(features, device)
