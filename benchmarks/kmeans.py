@@ -1,7 +1,7 @@
 """`kmeans` beside each installed library, on shapes and weights that it was not tuned to.
 
-"10 iterations" starts all from the same centres. "To the end" lets each seed and stop in its own way; faiss has no
-stopping rule and runs its default of 25 iterations. A cell gives the time in ms and, for a rival, our speed-up and our
+"25 iterations" starts all from the same centres. "To the end" lets each seed and stop in its own way; faiss has no
+stopping rule, and 25 iterations are its default. A cell gives the time in ms and, for a rival, our speed-up and our
 inertia over its own. flashlib and flash-kmeans take no weights, and get fp16 rows.
 
     pip install faiss-cpu                            # on a CPU
@@ -23,7 +23,7 @@ import d3gu_ext as d3
 from d3gu_ext.bench.pools import SHAPES, make_pool
 from d3gu_ext.data.arrays import map_array
 
-ITERATIONS = 10
+ITERATIONS = 25
 
 
 class Case(NamedTuple):
@@ -64,7 +64,7 @@ def with_faiss(x: Tensor, weights: Tensor | None, k: int, start: Tensor | None) 
     import faiss
 
     every_row = {"min_points_per_centroid": 1, "max_points_per_centroid": len(x)}
-    model = faiss.Kmeans(x.shape[1], k, niter=25 if start is None else ITERATIONS, **every_row)
+    model = faiss.Kmeans(x.shape[1], k, niter=ITERATIONS, **every_row)
     model.train(*(None if each is None else each.numpy() for each in (x, weights, start)))
     return torch.from_numpy(model.centroids)
 

@@ -8,6 +8,7 @@ import re
 import resource
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -19,6 +20,7 @@ from d3gu_ext.bench.measures import hardware
 from d3gu_ext.bench.pools import SHAPES, TimingPool, make_pool
 from d3gu_ext.bench.throughput import selector
 from d3gu_ext.data.arrays import map_array
+from d3gu_ext.ops import streaming
 from d3gu_ext.ops.phases import clock, timed_phases
 
 CAP = 2**31
@@ -42,20 +44,20 @@ def cap_memory(device: torch.device) -> None:
 
 
 def pick(name: str, pool: TimingPool, device: torch.device) -> None:
-    sent, pin = 0, torch.Tensor.pin_memory
+    sent, fetch = 0, streaming.fetch
 
-    def counted_pin(block: torch.Tensor) -> torch.Tensor:
+    def counted_fetch(*arguments: Any) -> torch.Tensor:
         nonlocal sent
-        sent += block.nbytes
-        return pin(block)
+        sent += (block := fetch(*arguments)).nbytes
+        return block
 
-    with timed_phases(device) as phases, mock.patch.object(torch.Tensor, "pin_memory", counted_pin):
+    with timed_phases(device) as phases, mock.patch.object(streaming, "fetch", counted_fetch):
         start, selection = clock(device), selector(pool)(device=device)
         seconds = clock(device) - start
     weights = rivals.utility_weights(selection.scores).cpu()
     inertia = rivals.exact_inertia(pool.features, weights, selection.centroids.cpu())
     by_phase = ", ".join(f"{phase} {time:,.1f}" for phase, time in phases.items())
-    link = f"{sent / seconds / 1e9:.1f}" if sent else ""
+    link = f"{sent / pool.features.nbytes:.0f} at {sent / seconds / 1e9:.1f} GB/s"
     print_row(name, f"{len(selection.indices.unique())}", f"{seconds:,.1f}", by_phase, link, f"{inertia:.6g}")
 
 
@@ -72,7 +74,7 @@ if __name__ == "__main__":
     if device.type == "cuda":
         block = torch.empty(2**28, dtype=torch.uint8, pin_memory=True)
         print(f"The host link carries {block.nbytes / timed(block.cuda, 'cuda')[0] / 1e6:.1f} GB/s.\n")
-    print_header("memory", "distinct picks", "seconds", "by phase", "GB/s to the card", "inertia")
+    print_header("memory", "distinct picks", "seconds", "by phase", "passes' worth streamed", "inertia")
     cap_memory(device)
     pick("2 GiB", pool, device)
     if device.type == "cuda":

@@ -13,6 +13,7 @@ from torch import Generator, Tensor
 from d3gu_ext.ops.best_seeds import best_seeds
 from d3gu_ext.ops.draw import Draws, draw
 from d3gu_ext.ops.gains import gains
+from d3gu_ext.ops.kernels import WIDEST, round_up
 from d3gu_ext.ops.nearest import nearest
 from d3gu_ext.ops.phases import phase
 from d3gu_ext.ops.points import AnyPoints
@@ -37,7 +38,7 @@ def seeds(points: AnyPoints, weights: Tensor, k: int, generator: Generator) -> T
         batch = min(count, _LARGEST_BATCH, k - count)
         trials = min(max(usual_trials, _CHEAP_CANDIDATES // batch), 4 * usual_trials)
         # Smaller clusters need more judges to be seen at all.
-        drawn = draw_rows(distance, min(2560 + 5 * count, 4 * len(points)))
+        drawn = draw_rows(distance, round_up(min(2304 + 5 * count, 4 * len(points)), WIDEST))
         judges = points[drawn.rows]
         entrants = torch.randint(len(judges), (batch * trials,), generator=generator, device=weights.device)
         candidates = judges[entrants]

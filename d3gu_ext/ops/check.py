@@ -94,9 +94,9 @@ class _Trial:
 
     def draw(self) -> Tensor:
         weights, distance, luck = self._random(3, _ROWS).abs()
-        inputs = weights, distance, luck[:100].frac()
-        got = draw(*(each.to(self._device) for each in inputs), self._kernels)
-        exact = draw(*(each.double() for each in inputs), None)
+        luck, device = luck[:100].frac(), self._device
+        got = draw(weights.to(device), distance.to(device), luck.to(device), self._kernels)
+        exact = draw(weights.double(), distance.double(), luck.double(), None)
         return torch.stack([_error(*pair) for pair in zip(got, exact, strict=True)])
 
     def best_seeds(self) -> Tensor:

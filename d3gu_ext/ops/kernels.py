@@ -108,7 +108,9 @@ class Kernels:
 
 
 def per_column(vector: Tensor, fill: float = 0.0) -> Tensor:
-    """An aligned copy of `vector` that is long enough for an overhanging tile to read."""
+    """`vector`, aligned and long enough for an overhanging tile to read."""
+    if len(vector) % WIDEST == 0 and vector.is_contiguous() and vector.data_ptr() % 16 == 0:
+        return vector
     return F.pad(vector, (0, -len(vector) % WIDEST), value=fill)
 
 

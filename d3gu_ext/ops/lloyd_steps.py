@@ -12,7 +12,6 @@ from typing import NamedTuple
 from torch import Tensor
 
 from d3gu_ext.ops.nearest import Ranks, nearest
-from d3gu_ext.ops.numerics import chunks
 from d3gu_ext.ops.points import AnyPoints, Points
 from d3gu_ext.ops.running_means import RunningMeans
 
@@ -68,8 +67,10 @@ class LloydSteps:
         exposed = (self._upper >= self._lower).nonzero()[:, 0]
         if len(exposed) > 0.8 * len(points):  # gathering them would cost more than it saves
             self._take(nearest(points, centres))
-            return
-        for some in chunks(len(exposed), len(points.frame.centre), exposed.device):
-            rows = exposed[some]
-            index, distance, runner_up = nearest(points[rows], centres)
-            self.labels[rows], self._upper[rows], self._lower[rows] = index, distance.sqrt_(), runner_up.sqrt_()
+        elif len(exposed):
+            index, distance, runner_up = nearest(points, centres, exposed)
+            self.labels[exposed], self._upper[exposed], self._lower[exposed] = (
+                index,
+                distance.sqrt_(),
+                runner_up.sqrt_(),
+            )

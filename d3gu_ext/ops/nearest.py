@@ -38,9 +38,13 @@ class Ranks(NamedTuple):
         return Ranks(index, self.distance.minimum(later.distance), runner_up)
 
 
-def nearest(points: AnyPoints, centres: AnyPoints) -> Ranks:
-    """For each of `points` the nearest of `centres`, with distances in their frame. Ties go to the lowest index."""
-    return Ranks(*joined_columns((_among_blocks(block, centres) for block in points.blocks()), len(points)))
+def nearest(points: AnyPoints, centres: AnyPoints, rows: Tensor | None = None) -> Ranks:
+    """For each of `points`, or of only those `rows`, the nearest of `centres`.
+
+    Distances are in their frame. Ties go to the lowest index.
+    """
+    parts = (_among_blocks(block, centres) for block in points.blocks(rows))
+    return Ranks(*joined_columns(parts, len(points if rows is None else rows)))
 
 
 def nearest_exactly(points: AnyPoints, centroids: Tensor) -> tuple[Tensor, Tensor]:

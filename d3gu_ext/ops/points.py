@@ -11,7 +11,7 @@ from torch import Tensor
 from d3gu_ext.ops.arguments import extremes
 from d3gu_ext.ops.kernels import STRIP, Kernels, Record, Values, round_up
 from d3gu_ext.ops.numerics import chunks, joined, typical_row, working_dtype
-from d3gu_ext.ops.streaming import blocks, fetch
+from d3gu_ext.ops.streaming import blocks, fetch, fetched_blocks
 
 
 @dataclass(frozen=True)
@@ -83,8 +83,11 @@ class Points:
         """[N, D], as the caller gave them. Products do without, so they are gathered only on demand."""
         return self.source if self.chosen is None else self.source.index_select(0, self.chosen)
 
-    def blocks(self) -> Iterator["Points"]:
-        yield self
+    def blocks(self, rows: Tensor | None = None) -> Iterator["Points"]:
+        """These points, or those `rows` of them, in parts of bounded size unless they need no copy."""
+        if rows is None:
+            return iter([self])
+        return (self[rows[some]] for some in chunks(len(rows), len(self.frame.centre), rows.device))
 
 
 @dataclass(frozen=True)
@@ -101,8 +104,10 @@ class StreamedPoints:
     def __getitem__(self, rows: Tensor | slice) -> Points:
         return replace(self.frame.pack(fetch(self.values, rows, self.norms.device)), norms=self.norms[rows])
 
-    def blocks(self) -> Iterator[Points]:
-        return (self[rows] for rows in chunks(len(self), self.values.shape[1], self.norms.device))
+    def blocks(self, rows: Tensor | None = None) -> Iterator[Points]:
+        norms = self.norms if rows is None else self.norms[rows]
+        for some, values in fetched_blocks(self.values, rows, norms.device):
+            yield replace(self.frame.pack(values), norms=norms[some])
 
 
 AnyPoints = Points | StreamedPoints

@@ -32,18 +32,27 @@ def blocks(values: Tensor, device: torch.device) -> Iterator[Tensor]:
     """One run of rows after another on `device`; or all at once, if they are not streamed."""
     if not is_streamed(values, device):
         return iter([values])
-    return (fetch(values, rows, device) for rows in chunks(len(values), values.shape[1], device))
+    return (block for _, block in fetched_blocks(values, None, device))
+
+
+def fetched_blocks(values: Tensor, rows: Tensor | None, device: torch.device) -> Iterator[tuple[slice, Tensor]]:
+    """Each run of `rows`, or of all rows, with its values on `device`."""
+    rows = None if rows is None else rows.to(values.device)
+    for some in chunks(len(values if rows is None else rows), values.shape[1], device):
+        yield some, fetch(values, some if rows is None else rows[some], device)
 
 
 def fetch(values: Tensor, rows: slice | Tensor, device: torch.device) -> Tensor:
     """Some rows of `values` on `device`, in a type that the primitives take."""
-    some = values[rows] if isinstance(rows, slice) else values.index_select(0, rows.to(values.device))
-    if device.type != "cuda" or some.is_cuda:
-        return as_supported(some.to(device))
-    # Pinning overlaps the work on the block before. Waiting for that keeps the host from pinning ever more blocks.
-    pinned = some.contiguous().pin_memory()
-    torch.cuda.current_stream(device).synchronize()
-    return as_supported(pinned.to(device, non_blocking=True))
+    pin = device.type == "cuda" and not values.is_cuda
+    if isinstance(rows, slice):
+        some = values[rows].pin_memory() if pin else values[rows]
+    else:
+        some = torch.empty(len(rows), values.shape[1], dtype=values.dtype, device=values.device, pin_memory=pin)
+        torch.index_select(values, 0, rows.to(values.device), out=some)
+    if pin:  # pinning overlapped the work on the block before; waiting for that keeps it to two pinned blocks
+        torch.cuda.current_stream(device).synchronize()
+    return as_supported(some.to(device, non_blocking=pin))
 
 
 def _room(device: torch.device) -> float:

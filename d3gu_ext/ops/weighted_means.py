@@ -7,11 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from d3gu_ext.ops.kernels import Kernels, Launch, Values
-from d3gu_ext.ops.numerics import chunks, full_precision, widest_dtype
-from d3gu_ext.ops.streaming import fetch, is_streamed
+from d3gu_ext.ops.numerics import full_precision, widest_dtype
+from d3gu_ext.ops.streaming import fetched_blocks, is_streamed
 
 _PIECE = 32  # rows
-_MOST_AT_ONCE = 2**25  # numbers that the torch form sums in one call, which bounds its scratch
 
 
 class Means(NamedTuple):
@@ -30,32 +29,19 @@ def weighted_means(
 
     `values` may be streamed. The results have the type and device of `weights`.
     """
-    streamed = is_streamed(values, weights.device)
-    if kernels and rows is None and not streamed:
-        result = Means(kernels.empty(k, values.shape[1]), kernels.empty(k))
-        kernels.run(bind_weighted_means(kernels, values, labels, weights, result))
-        return result
+    device = weights.device
+    if not is_streamed(values, device):
+        if kernels is None and values.dtype == weights.dtype:
+            return _with_torch(values, labels, k, weights, rows)
+        if kernels and rows is None:
+            return _of_block(values, labels, k, weights, kernels)
 
-    narrow = torch.int16 if k < 2**15 else torch.int32  # a radix sort takes a pass for each byte
-    labels, order = labels.to(narrow).sort(stable=True)
-    weights, rows = weights[order], order if rows is None else rows[order]
-    in_place = not kernels and (values.device, values.dtype) == (weights.device, weights.dtype)
-    if in_place and len(rows) * values.shape[1] <= _MOST_AT_ONCE:
-        return _of_sorted(values, rows, labels, k, weights)
-
-    result = Means.zeros(k, values.shape[1], weights)
-    for some in chunks(len(rows), values.shape[1] // (_PIECE // 2 if in_place else 1) + 1, weights.device):
-        first, last = int(labels[some][0]), int(labels[some][-1])
-        local = labels[some] - first, last + 1 - first, weights[some]
-        if in_place:
-            part = _of_sorted(values, rows[some], *local)
-        else:
-            block = fetch(values, rows[some], weights.device)
-            part = _of_block(block, *local, kernels)
-        means, totals = (whole[first : last + 1] for whole in result)
+    means, totals = Means.zeros(k, values.shape[1], weights.new_empty(0, dtype=widest_dtype(device)))
+    for some, block in fetched_blocks(values, rows, device):
+        part = _of_block(block, labels[some], k, weights[some], kernels)
         totals += part.totals
-        means.lerp_(part.means, (part.totals / totals).nan_to_num_()[:, None])
-    return result
+        means.lerp_(part.means.to(means.dtype), (part.totals / totals).nan_to_num_()[:, None])
+    return Means(means.to(weights.dtype), totals.to(weights.dtype))
 
 
 def bind_weighted_means(
@@ -69,17 +55,20 @@ def bind_weighted_means(
 
 
 def _of_block(block: Tensor, labels: Tensor, k: int, weights: Tensor, kernels: Kernels | None) -> Means:
-    if not kernels:
-        return _of_sorted(block.to(weights.dtype), torch.arange(len(block), device=block.device), labels, k, weights)
+    if kernels is None:
+        return _with_torch(block.to(weights.dtype), labels, k, weights, None)
     result = Means(kernels.empty(k, block.shape[1]), kernels.empty(k))
-    kernels.run(bind_weighted_means(kernels, block, labels.long(), weights, result))
+    kernels.run(bind_weighted_means(kernels, block, labels, weights, result))
     return result
 
 
-def _of_sorted(values: Tensor, rows: Tensor, labels: Tensor, k: int, weights: Tensor) -> Means:
+def _with_torch(values: Tensor, labels: Tensor, k: int, weights: Tensor, rows: Tensor | None) -> Means:
     """Short pieces of a cluster are summed in the rows' own precision, which is fast, and then joined in float64."""
     wide, device = widest_dtype(values.device), values.device
-    offsets = torch.searchsorted(labels, torch.arange(k + 1, device=device, dtype=labels.dtype))
+    narrow = torch.int16 if k < 2**15 else torch.int32  # a radix sort takes a pass for each byte
+    labels, order = labels.to(narrow).sort(stable=True)
+    weights, rows = weights.index_select(0, order), order if rows is None else rows.index_select(0, order)
+    offsets = torch.searchsorted(labels, torch.arange(k + 1, device=device, dtype=narrow))
     with full_precision(device):
         totals = _sum_runs(weights.to(wide)[:, None], offsets)[:, 0]
         shares = weights / totals.where(totals > 0, 1).index_select(0, labels.int())
