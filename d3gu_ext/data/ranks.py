@@ -17,7 +17,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _PATIENCE = timedelta(days=7)  # the others may wait long for the first; one that dies is noticed at once
-_group: ContextVar[Any] = ContextVar("group", default=None)
+_group: ContextVar[Any] = ContextVar("group", default=None)  # None while this process works alone
 
 
 def is_first() -> bool:
@@ -28,17 +28,12 @@ def local_rank() -> int:
     return _from_torchrun("LOCAL_RANK")
 
 
-def group() -> Any:
-    """The process group, or None while this process works alone."""
-    return _group.get()
-
-
 def rank() -> int:
-    return group().rank() if group() else 0
+    return group.rank() if (group := _group.get()) else 0
 
 
 def count() -> int:
-    return group().size() if group() else 1
+    return group.size() if (group := _group.get()) else 1
 
 
 @contextmanager
@@ -53,13 +48,21 @@ def alone() -> AbstractContextManager[None]:
     return _in_group(None)
 
 
+def exchange(collective: Callable[..., object], *arguments: object) -> None:
+    """Calls one of `torch.distributed`'s collectives on our group."""
+    try:
+        collective(*arguments, group=_group.get())
+    except RuntimeError as error:
+        raise ConnectionError(f"rank {rank()} has lost another rank ({str(error).partition('. ')[0]})") from error
+
+
 def gathered(value: Item) -> list[Item]:
     """Every rank's value, once all have come this far."""
     values = [value] * count()
-    if group():
+    if count() > 1:
         import torch.distributed
 
-        torch.distributed.all_gather_object(values, value, group())
+        exchange(torch.distributed.all_gather_object, values, value)
     return values
 
 

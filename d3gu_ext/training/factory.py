@@ -45,17 +45,10 @@ class LearnerFactory:
         model = self._model(backbone.module, dataset)
         if device.type != "mps" and not settings.backbone.startswith(MODULE):  # a user's own may `view` its maps
             nn.utils.convert_conv2d_weight_memory_format(model, torch.channels_last)
-        return Learner(
-            model,
-            Images(self.cache, positions, backbone.views, settings.min_crop_area, settings.flip, device),
-            device,
-            self._bf16,
-            batch_size=2 * settings.source_batch,  # needs less memory than a training step
-            progress=progress,
-            compiled_backbone=compiled(model.backbone, progress)
-            if wants_compiling(settings, device, self._bf16)
-            else None,
-        )
+        images = Images(self.cache, positions, backbone.views, settings.min_crop_area, settings.flip, device)
+        batch_size = 2 * settings.source_batch  # needs less memory than a training step
+        faster = compiled(model.backbone, progress) if wants_compiling(settings, device, self._bf16) else None
+        return Learner(model, images, device, self._bf16, batch_size, progress, compiled_backbone=faster)
 
     def _model(self, trunk: nn.Module, dataset: Dataset) -> Model:
         with seeded(derive_seed(self._settings.seed, "heads")):

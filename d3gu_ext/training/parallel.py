@@ -26,7 +26,7 @@ def whole_batch(own: Tensor, size: int) -> Tensor:
         return own
     own = own.float().contiguous()
     shares = [torch.empty_like(own) for _ in range(count)]
-    dist.all_gather(shares, own.detach(), ranks.group())
+    ranks.exchange(dist.all_gather, shares, own.detach())
     shares[ranks.rank()] = own
     if own.requires_grad:
         own.register_hook(lambda gradient: gradient * count)  # the ranks' shares add up, but are averaged later
@@ -52,7 +52,7 @@ def average_across_ranks(model: nn.Module) -> None:
     tensors = [weight.grad for weight in model.parameters() if weight.grad is not None]
     tensors += [buffer for name, buffer in model.named_buffers() if name.endswith(("running_mean", "running_var"))]
     message = torch.cat([tensor.flatten() for tensor in tensors])
-    dist.all_reduce(message, group=ranks.group())
+    ranks.exchange(dist.all_reduce, message)
     means = message.div_(ranks.count()).split([tensor.numel() for tensor in tensors])
     for tensor, mean in zip(tensors, means, strict=True):
         tensor.copy_(mean.view_as(tensor))
