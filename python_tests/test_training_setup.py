@@ -50,7 +50,8 @@ def test_what_the_user_gives_beats_the_recipe_even_when_it_equals_a_default():
 @pytest.mark.parametrize(
     ("source_images", "given", "steps"),
     [
-        (10, {}, (400, 120)),
+        (10, {}, (400, 200)),
+        (10, {"propagation": False}, (400, 120)),
         (10, {"recipe": "finetune"}, (1000, 400)),
         (64000, {}, (8000, 2000)),
         (10, {"budget": 800}, (400, 1000)),

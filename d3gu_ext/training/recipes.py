@@ -1,6 +1,7 @@
 """The three recipes: values for the settings that the user left open, given the data."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from d3gu_ext.data.dataset import SOURCE, Dataset
@@ -14,6 +15,10 @@ _FIXED: dict[str, dict[str, object]] = {
     "paper": {"backbone": _RESNET, "pretrain_lr": 0.001, "stage_lr": 0.0003, "precision": "fp32"},
 }
 _FEWEST_STEPS = {"frozen": (400, 120), "finetune": (1000, 400)}  # in pretraining and in a stage
+# Propagation gives a stage more labels to fit. It also leaves the model unsure of fewer images, and then a β below
+# the paper's 4, which spreads the sampler's weight more widely, picks better.
+_FEWEST_STEPS_WITH_PROPAGATION = 200
+_FROZEN_WITH_PROPAGATION = {"stage_lr": 0.015, "beta": 2.0}
 
 
 @dataclass(frozen=True)
@@ -61,31 +66,52 @@ def recognise(dataset: Dataset) -> Benchmark | None:
 
 
 def with_recipe(settings: Settings, dataset: Dataset) -> Settings:
-    """`settings`, with the recipe's value for all that the user did not give."""
+    """`settings`, with the recipe's value for all that the user did not give. A value filled first stays."""
     benchmark = recognise(dataset) if settings.recipe == "paper" else None
     if settings.recipe == "paper" and settings.objective == "diana":
         published = diana_recipes.domain_net if benchmark is DOMAIN_NET else diana_recipes.office_home
         settings = _filled(settings, published(dataset))
     settings = _filled(settings, _FIXED[settings.recipe] | (benchmark.settings if benchmark else {}))
-    epoch = max(1, len(dataset.train_rows(SOURCE)) // settings.source_batch)
-    in_epochs = {"pretrain_steps": settings.pretrain_epochs, "stage_steps": settings.stage_epochs}
-    settings = _filled(settings, {name: epochs * epoch for name, epochs in in_epochs.items() if epochs})
+    # A published method runs as it was published.
+    settings = _filled(settings, {"propagation": settings.recipe != "paper" and settings.objective == "d3gu"})
+    if settings.propagation and settings.recipe == "frozen":
+        settings = _filled(settings, _FROZEN_WITH_PROPAGATION)
     if settings.budget_share:
         budget = max(1, int(settings.budget_share * len(dataset.pool_rows())))
         settings = settings.model_copy(update={"budget": budget})
+
+    epoch = max(1, len(dataset.train_rows(SOURCE)) // settings.source_batch)
+    in_epochs = {"pretrain_steps": settings.pretrain_epochs, "stage_steps": settings.stage_epochs}
+    settings = _filled(settings, {name: epochs * epoch for name, epochs in in_epochs.items() if epochs})
+    if settings.recipe == "paper":
+        schedule = _published_schedule(benchmark, dataset.domains[SOURCE], epoch)
+    else:
+        schedule = _short_schedule(settings, dataset, epoch)
+    return _filled(settings, {**schedule, "targets": dataset.domains[1:]})
+
+
+def _published_schedule(benchmark: Benchmark | None, source: str, epoch: int) -> dict[str, int]:
     if benchmark:
-        pretrain, stage = (epochs * epoch for epochs in benchmark.epochs[plain_name(dataset.domains[SOURCE])])
-    elif settings.recipe == "paper":  # OfficeHome's epochs, kept within the lengths of Office-31's and DomainNet's runs
+        pretrain, stage = (epochs * epoch for epochs in benchmark.epochs[plain_name(source)])
+    else:  # OfficeHome's epochs, kept within the lengths of Office-31's and DomainNet's runs
         pretrain = min(max(120 * epoch, 5_000), 60_000)
         stage = pretrain // 2
-    else:
-        pretrain, stage = _FEWEST_STEPS[settings.recipe]
-        pass_over_new_labels = settings.budget // (settings.labelled_batch * len(dataset.targets))
-        pretrain, stage = max(pretrain, 8 * epoch), max(stage, 2 * epoch, 20 * pass_over_new_labels)
-    return _filled(settings, {"pretrain_steps": pretrain, "stage_steps": stage, "targets": dataset.domains[1:]})
+    return {"pretrain_steps": pretrain, "stage_steps": stage}
 
 
-def _filled(settings: Settings, values: dict[str, object]) -> Settings:
+def _short_schedule(settings: Settings, dataset: Dataset, epoch: int) -> dict[str, int]:
+    """Long enough for a few passes over the source, over a round's labels and over the propagated ones."""
+    pretrain, stage = _FEWEST_STEPS[settings.recipe]
+    pass_over_new_labels = settings.budget // (settings.labelled_batch * len(dataset.targets))
+    pretrain, stage = max(pretrain, 8 * epoch), max(stage, 2 * epoch, 20 * pass_over_new_labels)
+    if not settings.propagation:
+        return {"pretrain_steps": pretrain, "stage_steps": stage}
+    pass_over_pool = len(dataset.pool_rows()) // (settings.target_batch * len(dataset.targets))
+    stage = max(stage, _FEWEST_STEPS_WITH_PROPAGATION, 2 * pass_over_pool)
+    return {"pretrain_steps": max(pretrain, 2 * pass_over_pool), "stage_steps": stage}
+
+
+def _filled(settings: Settings, values: Mapping[str, object]) -> Settings:
     given = {name for name in settings.model_fields_set if getattr(settings, name) is not None}
     return settings.model_copy(update={name: value for name, value in values.items() if name not in given})
 

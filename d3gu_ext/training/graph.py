@@ -1,0 +1,78 @@
+"""The graph that links each image to those most like it."""
+
+import math
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from d3gu_ext.clustering import kmeans
+from d3gu_ext.ops.dispatch import prepare
+from d3gu_ext.ops.neighbours import neighbours
+from d3gu_ext.ops.numerics import chunks
+
+_MOST_EXACT_ROWS = 20_000  # off CUDA; the exact search is quadratic
+_ROWS_PER_CELL = 400
+_CELLS_PER_ROW = 4
+_SAMPLE_PER_CELL = 40  # rows that the cells' centres are fitted to
+
+
+class Graph(NamedTuple):
+    index: Tensor  # [N, K] int64, each row's nearest other rows
+    weights: Tensor  # [N, K]; a row's add up to 1, or to 0 if it has no link
+
+    def average(self, values: Tensor) -> Tensor:
+        """For each row, the weighted mean of `values` [N, C] over its links."""
+        return F.embedding_bag(self.index, values, mode="sum", per_sample_weights=self.weights)
+
+
+def mutual_graph(features: Tensor, count: int) -> Graph:
+    """Links two rows of `features` [N, D], with the weight cos³, if each is among the other's `count` nearest.
+
+    One-sided links are left out: they run from outliers and rare classes into the dense classes beside them.
+    """
+    if len(features) == 1:
+        return Graph(features.new_zeros(1, 1, dtype=torch.int64), features.new_zeros(1, 1))
+    unit = features - features.mean(0)  # a backbone's features may all point much the same way
+    index, cosines = nearest_by_cosine(F.normalize(unit, out=unit), min(count, len(features) - 1))
+    mutual = (index[index] == torch.arange(len(index), device=index.device)[:, None, None]).any(2)
+    return Graph(index, F.normalize(cosines.relu() ** 3 * mutual, p=1))
+
+
+def nearest_by_cosine(unit: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The nearest other rows [N, count] of rows of length 1, and their cosines. Approximate for many rows off CUDA."""
+    return _exact(unit, count) if unit.is_cuda or len(unit) <= _MOST_EXACT_ROWS else _within_cells(unit, count)
+
+
+def _exact(unit: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    points = prepare(unit)
+    index, squared = neighbours(points, count)
+    return index, 1 - points.frame.unscaled(squared) / 2
+
+
+def _within_cells(unit: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Each row joins several cells, so that a neighbour across one border is still found in another cell."""
+    cells = _nearest_cells(unit).flatten()
+    index = torch.zeros(len(cells), count, dtype=torch.int64, device=unit.device)
+    cosines = unit.new_full(index.shape, -math.inf)
+    for places in cells.argsort(stable=True).split(cells.bincount().tolist()):
+        rows = places // _CELLS_PER_ROW
+        if (found := min(count, len(rows) - 1)) > 0:
+            within, cosines[places, :found] = _exact(unit[rows], found)
+            index[places, :found] = rows[within]
+
+    index, order = index.view(len(unit), -1).sort(dim=1, stable=True)
+    cosines = cosines.view(len(unit), -1).gather(1, order)
+    cosines[:, 1:].masked_fill_(index[:, 1:] == index[:, :-1], -math.inf)  # found in an earlier cell too
+    cosines, order = cosines.sort(dim=1, descending=True, stable=True)
+    return index.gather(1, order[:, :count]), cosines[:, :count]
+
+
+def _nearest_cells(unit: Tensor) -> Tensor:
+    """[N, _CELLS_PER_ROW]. Rough centres serve as well as converged ones."""
+    cells = len(unit) // _ROWS_PER_CELL
+    sample = unit[torch.randperm(len(unit))[: cells * _SAMPLE_PER_CELL]]
+    centres = F.normalize(kmeans(sample, cells, init=sample[:cells], max_iter=8).centroids)
+    parts = (unit[rows] for rows in chunks(len(unit), cells, unit.device))
+    return torch.cat([(part @ centres.T).topk(_CELLS_PER_ROW).indices for part in parts])
