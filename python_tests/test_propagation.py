@@ -49,6 +49,7 @@ def test_the_search_within_cells_finds_nearly_all_neighbours_and_each_once(monke
 def test_the_search_within_cells_takes_many_copies_of_few_rows(monkeypatch):
     monkeypatch.setattr(graphs, "_MOST_EXACT_ROWS", 100)
     monkeypatch.setattr(graphs, "_ROWS_PER_CELL", 20)
+    monkeypatch.setattr(graphs, "_MOST_ROWS_IN_GROUP", 64)
     originals = torch.arange(600) % 3
     index, _ = nearest_by_cosine(torch.eye(3)[originals], 5)
     assert (originals[index] == originals[:, None]).all()

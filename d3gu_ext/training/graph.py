@@ -1,6 +1,7 @@
 """The graph that links each image to those most like it."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -13,9 +14,10 @@ from d3gu_ext.ops.neighbours import neighbours
 from d3gu_ext.ops.numerics import chunks
 
 _MOST_EXACT_ROWS = 20_000  # off CUDA; the exact search is quadratic
-_ROWS_PER_CELL = 400
+_ROWS_PER_CELL = 300
 _CELLS_PER_ROW = 4
-_SAMPLE_PER_CELL = 40  # rows that the cells' centres are fitted to
+_MOST_ROWS_IN_GROUP = 2048
+_SAMPLE_PER_CELL = 20  # rows that the cells' centres are fitted to
 
 
 class Graph(NamedTuple):
@@ -42,10 +44,8 @@ def mutual_graph(features: Tensor, count: int) -> Graph:
 
 def nearest_by_cosine(unit: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The nearest other rows [N, count] of rows of length 1, and their cosines. Approximate for many rows off CUDA."""
-    return _exact(unit, count) if unit.is_cuda or len(unit) <= _MOST_EXACT_ROWS else _within_cells(unit, count)
-
-
-def _exact(unit: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    if len(unit) > _MOST_EXACT_ROWS and not unit.is_cuda:
+        return _within_cells(unit, count)
     points = prepare(unit)
     index, squared = neighbours(points, count)
     return index, 1 - points.frame.unscaled(squared) / 2
@@ -53,20 +53,27 @@ def _exact(unit: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 def _within_cells(unit: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Each row joins several cells, so that a neighbour across one border is still found in another cell."""
-    cells = _nearest_cells(unit).flatten()
-    index = torch.zeros(len(cells), count, dtype=torch.int64, device=unit.device)
+    cells = _nearest_cells(unit)
+    index = torch.zeros(cells.numel(), count, dtype=torch.int64, device=unit.device)
     cosines = unit.new_full(index.shape, -math.inf)
-    for places in cells.argsort(stable=True).split(cells.bincount().tolist()):
+    for places in _groups(cells):
         rows = places // _CELLS_PER_ROW
-        if (found := min(count, len(rows) - 1)) > 0:
-            within, cosines[places, :found] = _exact(unit[rows], found)
-            index[places, :found] = rows[within]
+        members, found = unit[rows], min(count, len(rows) - 1)
+        cosines[places, :found], within = (members @ members.T).fill_diagonal_(-math.inf).topk(found)
+        index[places, :found] = rows[within]
 
     index, order = index.view(len(unit), -1).sort(dim=1, stable=True)
     cosines = cosines.view(len(unit), -1).gather(1, order)
     cosines[:, 1:].masked_fill_(index[:, 1:] == index[:, :-1], -math.inf)  # found in an earlier cell too
     cosines, order = cosines.sort(dim=1, descending=True, stable=True)
     return index.gather(1, order[:, :count]), cosines[:, :count]
+
+
+def _groups(cells: Tensor) -> Iterator[Tensor]:
+    """The places in the flattened `cells` of each cell's rows. A crowded cell is cut up, to keep the time linear."""
+    order = (cells * len(cells) + cells[:, :1]).flatten().argsort(stable=True)  # rows of one nearest cell stay together
+    for places in order.split(cells.flatten().unique(return_counts=True)[1].tolist()):
+        yield from places.tensor_split(math.ceil(len(places) / _MOST_ROWS_IN_GROUP))
 
 
 def _nearest_cells(unit: Tensor) -> Tensor:
