@@ -9,13 +9,11 @@ import sys
 from statistics import fmean, stdev
 
 import matplotlib
-import numpy as np
 import pytest
 import released
 import test_page
 from image_folders import COLOURS, QUICK, files_in, write_domains, write_image
-from jobs import start, true_labels, write_job_data
-from PIL import Image
+from jobs import colour_of, start, true_labels, write_job_data
 from playwright.sync_api import expect
 from typer.testing import CliRunner
 
@@ -64,12 +62,12 @@ def table(page, title):
     return [[" ".join(text.split()) for text in row.locator("th, td").all_text_contents()] for row in rows]
 
 
-def colour_of(url):
-    mean = np.asarray(Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))).mean(axis=(0, 1))
-    return min(COLOURS, key=lambda name: np.abs(mean - COLOURS[name]).sum())
+def content_of(image):
+    return base64.b64decode(image.get_attribute("src").partition(",")[2])
 
 
 def test_an_experiment_ends_with_a_page_of_its_results(page, data, out):
+    write_image(data, "shop/blue/mislabelled.png", "red")  # so that there is a confusion to show
     stages = d3.experiment(data, out=out, **QUICK | {"sampler": "diana"}).stages
     show(page, out / "report.html")
     expect(page.locator("h1")).to_have_text("studio → shop, street")
@@ -79,10 +77,11 @@ def test_an_experiment_ends_with_a_page_of_its_results(page, data, out):
     for cell, domain in zip(shop[1:], [stage.domains["shop"] for stage in stages], strict=True):
         assert cell == f"{domain.accuracy:.1f}" + (f" +{domain.picked}" if domain.picked else "")
 
-    picks = page.locator(".picks img").all()
-    assert [pick.get_attribute("alt") for pick in picks] == stages[1].picks + stages[2].picks
-    colours = [colour_of(pick.get_attribute("src")) for pick in picks]
-    assert colours == page.locator(".picks b").all_text_contents()
+    picks = stages[1].picks + stages[2].picks
+    assert page.locator(".picks b").all_text_contents() == [path.split("/")[1] for path in picks]
+    for path, thumbnail in zip(picks, page.locator(".picks img").all(), strict=True):
+        assert thumbnail.get_attribute("alt") == path
+        assert colour_of(io.BytesIO(content_of(thumbnail))) == colour_of(data / path)
     expect(card(page, "The pool by entropy").locator("img")).to_have_count(2)
     error = fmean(stage.pick_error for stage in stages[1:])
     expect(card(page, "Error rate of the picks")).to_contain_text(f"{error:.1f}% on average")
@@ -141,8 +140,7 @@ def test_a_comparison_shows_the_spread_and_the_sweep_of_all_that_its_folder_hold
     seeds = [run.stages[1].accuracy for run in runs]
     assert low[:4] == ["0.02", "", f"{fmean(seeds):.2f} ± {stdev(seeds):.2f}", ""]
     assert high[0] == "0.1" and all(high[1:4])
-    curve = page.get_by_label("Sweep of stage_lr").locator("img").get_attribute("src")
-    assert b">0.02<" in base64.b64decode(curve.partition(",")[2])
+    assert b">0.02<" in content_of(page.get_by_label("Sweep of stage_lr").locator("img").last)
     errors = [run.stages[1].pick_error for run in runs]
     assert table(page, "Mean over the rounds")[1][2] == f"{fmean(errors):.1f} ± {stdev(errors):.1f}"
 
