@@ -8,7 +8,6 @@ import re
 import resource
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -44,14 +43,14 @@ def cap_memory(device: torch.device) -> None:
 
 
 def pick(name: str, pool: TimingPool, device: torch.device) -> None:
-    sent, fetch = 0, streaming.fetch
+    sent, convert = 0, streaming.as_supported
 
-    def counted_fetch(*arguments: Any) -> torch.Tensor:
+    def counted(block: torch.Tensor) -> torch.Tensor:  # every block that is fetched passes through here
         nonlocal sent
-        sent += (block := fetch(*arguments)).nbytes
-        return block
+        sent += block.nbytes
+        return convert(block)
 
-    with timed_phases(device) as phases, mock.patch.object(streaming, "fetch", counted_fetch):
+    with timed_phases(device) as phases, mock.patch.object(streaming, "as_supported", counted):
         start, selection = clock(device), selector(pool)(device=device)
         seconds = clock(device) - start
     weights = rivals.utility_weights(selection.scores).cpu()

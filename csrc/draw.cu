@@ -47,7 +47,7 @@ __device__ __forceinline__ double running_sum(double value) {
 }
 
 __global__ void take_draws(Segments segments, const float* luck, int count, int64_t* drawn, float* drawn_distance,
-                           float* surplus) {
+                           float* worth, float* surplus) {
   const int64_t segment = warp_in_grid();
   if (segment >= segments.count) return;
   const double total = segments.sum_before(segments.count), strata_per_inertia = total > 0 ? count / total : 0;
@@ -67,9 +67,10 @@ __global__ void take_draws(Segments segments, const float* luck, int count, int6
     const int to = row >= end - 1 ? last_draw : min(draws_below(upto), last_draw);  // rounding leaves no draw unwritten
     const int before = __shfl_sync(kAllLanes, to, max(lane() - 1, 0)), from = lane() == 0 ? first_draw : before;
     for (int draw = from; draw < to; ++draw) {
-      drawn[draw] = row;
-      drawn_distance[draw] = inertia > 0 ? segments.distances[row] : 0;
-      surplus[draw] = inertia * strata_per_inertia - (to - from);
+      const float distance = inertia > 0 ? segments.distances[row] : 0;
+      drawn[draw] = row, drawn_distance[draw] = distance;
+      worth[draw] = inertia > 0 && draw == from ? (to - from) / fmaxf(distance, 1e-20f) : 0;
+      surplus[draw] = inertia > 0 ? inertia * strata_per_inertia - (to - from) : -INFINITY;
     }
     start = __shfl_sync(kAllLanes, upto, kWarp - 1), first_draw = __shfl_sync(kAllLanes, to, kWarp - 1);
   }
@@ -78,11 +79,12 @@ __global__ void take_draws(Segments segments, const float* luck, int count, int6
 }  // namespace
 
 void draw(Queue queue, const float* weights, const float* distances, int rows, const float* luck, int count,
-          double* sums, int64_t* drawn, float* drawn_distance, float* surplus) {
+          double* sums, int64_t* drawn, float* drawn_distance, float* worth, float* surplus) {
   const int length = round_up(ceil_div(rows, kMostSegments), kWarp);
   const Segments segments{weights, distances, rows, length, int(ceil_div(rows, length)), sums};
   launch(queue, sum_segments, grid_of_warps(segments.count), segments);
-  launch(queue, take_draws, grid_of_warps(segments.count), segments, luck, count, drawn, drawn_distance, surplus);
+  launch(queue, take_draws, grid_of_warps(segments.count), segments, luck, count, drawn, drawn_distance, worth,
+         surplus);
 }
 
 }  // namespace d3gu

@@ -92,7 +92,7 @@ void expose_rows(Queue queue, Product product, const float* row_norms, const flo
 
 // draw.cu. `sums` is scratch of 1,024 numbers.
 void draw(Queue queue, const float* weights, const float* distances, int rows, const float* luck, int count,
-          double* sums, int64_t* drawn, float* drawn_distance, float* surplus);
+          double* sums, int64_t* drawn, float* drawn_distance, float* worth, float* surplus);
 
 // best_seeds.cu. `gains` and `kept` have a place for each group.
 void best_seeds(Queue queue, Values candidates, const float* gain, const float* distance, const float* scale,

@@ -16,9 +16,10 @@ def drawn(form, weights, distance, luck):
 
 def test_draws_fall_where_the_running_total_says(form):
     # The inertias are 0, 1, 6, 0 and 1, so the four strata are 2 long and the draws fall at 0, 3, 5 and 7.5.
-    rows, distance, surplus = drawn(form, [0, 1, 2, 1, 0.25], [5, 1, 3, 0, 4], [0, 0.5, 0.5, 0.75])
+    rows, distance, worth, surplus = drawn(form, [0, 1, 2, 1, 0.25], [5, 1, 3, 0, 4], [0, 0.5, 0.5, 0.75])
     assert rows.tolist() == [1, 2, 2, 4]
     assert distance.tolist() == [1, 3, 3, 4]
+    assert worth.tolist() == pytest.approx([1, 2 / 3, 0, 1 / 4])
     assert surplus.tolist() == [-0.5, 1, 1, -0.5]
 
 
@@ -26,7 +27,7 @@ def test_draws_fall_where_the_running_total_says(form):
 def test_each_row_gets_its_share_of_the_draws(form, rows, count):
     weights, distance = torch.rand(rows) ** 8, torch.rand(rows)
     weights[1::3] = 0
-    got, _, surplus = drawn(form, weights, distance, torch.rand(count))
+    got, *_, surplus = drawn(form, weights, distance, torch.rand(count))
     share = (weights * distance).double() / (weights * distance).sum() * count
     times = got.bincount(minlength=rows)
     assert (times.cumsum(0) - share.cumsum(0)).abs().max() < 1.001
@@ -34,8 +35,9 @@ def test_each_row_gets_its_share_of_the_draws(form, rows, count):
     assert_close(surplus, (share - times)[got].float(), rtol=0, atol=1e-3)
 
 
-def test_with_no_inertia_left_every_draw_has_a_distance_of_zero(form):
-    assert drawn(form, [1, 0], [0, 7], [0.1, 0.9])[1].tolist() == [0, 0]
+def test_a_draw_with_no_inertia_can_neither_judge_nor_win(form):
+    _, distance, worth, surplus = drawn(form, [1, 0], [0, 7], [0.1, 0.9])
+    assert (distance.tolist(), worth.tolist(), surplus.tolist()) == ([0, 0], [0, 0], [-torch.inf] * 2)
 
 
 def test_poor_redundant_and_covered_winners_are_dropped(form):

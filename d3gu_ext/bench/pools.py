@@ -84,7 +84,7 @@ class _World:
         self._shape = shape
         spectrum = torch.arange(1, shape.dim + 1) ** -0.45
         self._spectrum = spectrum * (0.7 / spectrum.square().mean().sqrt())
-        self._rotation = torch.linalg.qr(torch.randn(shape.dim, shape.dim)).Q
+        self._rotation = torch.linalg.qr(torch.randn(shape.dim, shape.dim).cpu()).Q.to(spectrum.device)  # MPS has no QR
         self._offset, self._means = self._noise(1), self._noise(shape.classes)
         self._bend = 0.6 * self._noise(shape.targets + 1, shape.classes) + 0.3 * self._noise(shape.targets + 1, 1)
 

@@ -20,6 +20,7 @@ from d3gu_ext.ops.streaming import placed
 from d3gu_ext.samplers import SAMPLERS, Selection, select
 
 _BETA = 4.0
+_WITHOUT_HEADS = ("kmeans", "coreset", "lamda", "random")
 _MOST_NUMBERS = 2**32  # of a pool that is made up
 
 
@@ -84,6 +85,8 @@ def _measure_file(path: str, device: torch.device, method: str, sizes: dict[str,
         raise InputError(f"the pool must be one of {', '.join(SHAPES)}, or a file of features; got {path!r}")
     if sizes.keys() != {"budget"}:
         raise InputError("a file of features needs --budget, and takes no other size")
+    if method not in _WITHOUT_HEADS:
+        raise InputError(f"a file of features has no heads, so --method must be one of {', '.join(_WITHOUT_HEADS)}")
     features = placed(map_array(Path(path).expanduser(), "features"), device)
     work = partial(select, features, sizes["budget"], method=method, device=device)
     return _measure(path, features, work, method, device)

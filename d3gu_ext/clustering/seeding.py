@@ -1,6 +1,6 @@
 """Weighted greedy k-means++ (Arthur and Vassilvitskii, 2007), adding centres in batches.
 
-The textbook method passes over all rows once for each centre. This one makes about twenty in all. A round at most
+The textbook method passes over all rows once for each centre. This one usually makes 10 to 30. A round at most
 doubles the centres. Each new one is the best of its own group of candidates, as judged by a sample of the rows. The
 host waits for the device once a round, to learn how many winners were kept.
 """
@@ -44,7 +44,7 @@ def seeds(points: AnyPoints, weights: Tensor, k: int, generator: Generator) -> T
         candidates = judges[entrants]
 
         # Every draw stands for the same inertia. A candidate's gain on its own row is known exactly, hence the surplus.
-        gain = gains(candidates, judges, drawn.distance, drawn.distance.clamp_min(1e-20).reciprocal_())
+        gain = gains(candidates, judges, drawn.distance, drawn.worth)
         winners = best_seeds(candidates, gain + drawn.surplus[entrants], drawn.distance[entrants], batch)
         if len(winners) == 0:
             break

@@ -59,8 +59,8 @@ def checked_pool(name: str, rows: Tensor, *, beside: tuple[str, Tensor] | None =
 
 
 def extremes(rows: Tensor) -> Tensor:
-    """The least and the greatest value [2]. `aminmax` would first copy a matrix that is stored by columns."""
-    return torch.stack((rows.T if rows.T.is_contiguous() else rows).aminmax())
+    """The least and the greatest value [2]. `aminmax` would first copy rows that are not contiguous."""
+    return torch.stack(rows.aminmax() if rows.is_contiguous() else (rows.amin(), rows.amax()))
 
 
 def checked_weights(weights: Tensor | None, x: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from d3gu_ext.ops.nearest import Ranks, as_columns, bind_nearest
 from d3gu_ext.ops.points import AnyPoints, Points
 from d3gu_ext.ops.weighted_means import Means, bind_weighted_means
 
+_STATUS = ("iterations", "converged", "blocked", "was_converged", "listed", "exposed")  # as in csrc/launchers.h
 _BLIND_ITERATIONS = 4
 _EXPOSED_SPLITS = 4  # they are usually too few rows to fill the card
 
@@ -35,7 +36,7 @@ class FusedLloyd:
         assign_all = bind_nearest(kernels, product, points, self._all, self._ranks)
         kernels.run(assign_all)
 
-        self._status, self._shifts = weights.new_zeros(6, dtype=torch.int32), kernels.empty(k)
+        self._status, self._shifts = weights.new_zeros(len(_STATUS), dtype=torch.int32), kernels.empty(k)
         if k <= WIDEST:
             listed, listed_ids, reassign = self._all, None, [assign_all]
         else:
@@ -69,9 +70,9 @@ class FusedLloyd:
         challengers, exposed_ids = Ranks.empty(kernels, rows), kernels.empty(rows, dtype=torch.int32)
         operand, norms = kernels.empty(*points.operand.shape, dtype=torch.float16), kernels.empty(rows)
         exposed = Points(points.values, None, operand, norms, points.frame)
-        with_listed = whole._replace(b=listed.operand, live_cols=self._status[4:])
+        with_listed = whole._replace(b=listed.operand, live_cols=self._status[_STATUS.index("listed")])
         span = round_up(ceil_div(len(whole.b), _EXPOSED_SPLITS), WIDEST)
-        of_exposed = Product(operand, whole.b, span, live_rows=self._status[5:])
+        of_exposed = Product(operand, whole.b, span, live_rows=self._status[_STATUS.index("exposed")])
         inputs = whole, points.norms, self._shifts, listed_ids, Record("Ranks", challengers)
         return [
             bind_nearest(kernels, with_listed, points, listed, challengers),

@@ -17,9 +17,10 @@ def gains(candidates: Points, judges: Points, distance: Tensor, weights: Tensor)
         kernels.launch("gains", product, candidates.norms, per_column(limits), per_column(weights), by_split)
         return by_split.sum(0)
 
-    result = torch.zeros_like(candidates.norms)
+    result, voting = torch.zeros_like(candidates.norms), weights.nonzero()[:, 0]
     with full_precision(limits.device):
-        for some in chunks(len(judges), len(candidates), limits.device):
-            saved = torch.addmm(limits[some, None], judges.operand[some], candidates.operand.T, alpha=2)
+        for run in chunks(len(voting), len(candidates), limits.device):
+            some = voting[run]
+            saved = torch.addmm(limits[some, None], judges[some].operand, candidates.operand.T, alpha=2)
             result += weights[some] @ saved.sub_(candidates.norms).relu_()
     return result

@@ -40,14 +40,17 @@ class Frame:
     def record(self) -> Record:
         return Record("Frame", (self.centre, self.scale, self.depth))
 
-    def pack(self, values: Tensor) -> "Points":
+    def pack(self, values: Tensor, norms: Tensor | None = None) -> "Points":
+        """`norms` are those from an earlier packing of the same values."""
         if self.kernels is None:
             operand = (values - self.centre).mul_(self.scale)
-            norms = (operand[rows].square().sum(1) for rows in chunks(len(values), values.shape[1], values.device))
-            return Points(values, None, operand, joined(norms, len(values)), self)
-        packed = self.kernels.empty(len(values), self.depth, dtype=torch.float16), self.kernels.empty(len(values))
-        self.kernels.launch("pack", Values(values), self.record, *packed)
-        return Points(values, None, *packed, self)
+            if norms is None:
+                runs = chunks(len(values), values.shape[1], values.device)
+                norms = joined((operand[rows].square().sum(1) for rows in runs), len(values))
+            return Points(values, None, operand, norms, self)
+        operand, own = self.kernels.empty(len(values), self.depth, dtype=torch.float16), self.kernels.empty(len(values))
+        self.kernels.launch("pack", Values(values), self.record, operand, own)
+        return Points(values, None, operand, own if norms is None else norms, self)
 
     def stream(self, values: Tensor) -> "StreamedPoints":
         norms = (self.pack(block).norms for block in blocks(values, self.centre.device))
@@ -102,12 +105,12 @@ class StreamedPoints:
         return len(self.norms)
 
     def __getitem__(self, rows: Tensor | slice) -> Points:
-        return replace(self.frame.pack(fetch(self.values, rows, self.norms.device)), norms=self.norms[rows])
+        return self.frame.pack(fetch(self.values, rows, self.norms.device), self.norms[rows])
 
     def blocks(self, rows: Tensor | None = None) -> Iterator[Points]:
         norms = self.norms if rows is None else self.norms[rows]
         for some, values in fetched_blocks(self.values, rows, norms.device):
-            yield replace(self.frame.pack(values), norms=norms[some])
+            yield self.frame.pack(values, norms[some])
 
 
 AnyPoints = Points | StreamedPoints

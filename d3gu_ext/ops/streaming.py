@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from d3gu_ext.ops.arguments import as_supported
+from d3gu_ext.ops.kernels import STRIP, round_up
 from d3gu_ext.ops.numerics import chunks
 
 _MOST_COPIED_ON_CPU = 2**28  # numbers
@@ -18,7 +19,8 @@ def stand_in(values: Tensor, device: torch.device | str | None) -> Tensor:
 
 def placed(values: Tensor, device: torch.device) -> Tensor:
     """`values` on `device` if there is room for them and for clustering's copies, and otherwise where they are."""
-    if device.type == "cuda" and not values.is_cuda and 3 * max(values.nbytes, 4 * values.numel()) > _room(device):
+    row_bytes = max(values.element_size(), 4) * round_up(values.shape[1], STRIP)
+    if device.type == "cuda" and not values.is_cuda and 3 * len(values) * row_bytes > _room(device):
         return values
     values = values.to(device)
     return values if is_streamed(values, device) else as_supported(values)
@@ -46,7 +48,9 @@ def fetch(values: Tensor, rows: slice | Tensor, device: torch.device) -> Tensor:
     """Some rows of `values` on `device`, in a type that the primitives take."""
     pin = device.type == "cuda" and not values.is_cuda
     if isinstance(rows, slice):
-        some = values[rows].pin_memory() if pin else values[rows]
+        some = values[rows]
+        if pin and not some.is_pinned():  # `pin_memory` would keep the strides, and so pin the gaps between them
+            some = torch.empty(some.shape, dtype=some.dtype, device="cpu", pin_memory=True).copy_(some)
     else:
         some = torch.empty(len(rows), values.shape[1], dtype=values.dtype, device=values.device, pin_memory=pin)
         torch.index_select(values, 0, rows.to(values.device), out=some)
