@@ -33,7 +33,8 @@ def test_a_shared_pretraining_gives_the_results_of_separate_experiments(data, tm
     grid = {"sampler": ["margin", "lamda"], "stage_lr": [0.001, 0.05]}
     comparison = d3.compare(data, out=tmp_path / "all", grid=grid, sources=["shop"], seeds=[4], **SETTINGS)
     assert steps.count(0) == QUICK["pretrain_steps"]
-    alone = d3.experiment(data, out=tmp_path / "one", source="shop", seed=4, sampler="lamda", stage_lr=0.05, **SETTINGS)
+    last = {"sampler": "lamda", "stage_lr": 0.05, "propagation": False}  # which compare leaves off
+    alone = d3.experiment(data, out=tmp_path / "one", source="shop", seed=4, **last, **SETTINGS)
     assert comparison.variants[3].name == {"sampler": "lamda", "stage_lr": "0.05"}
     assert list(comparison.variants[3].runs.values()) == [[alone]]
     (tmp_path / "one/report.html").unlink()  # a comparison makes one page, not one for each run

@@ -122,6 +122,8 @@ def _connect() -> Any:
     if not dist.is_initialized():
         dist.init_process_group(backend)
         atexit.register(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
+    # Gloo's threads end with the last reference to their group. One that outlives Python can abort the process.
+    atexit.register(_connect.cache_clear)
     return dist.new_group(timeout=_PATIENCE, backend=backend)
 
 

@@ -168,7 +168,8 @@ def _of_method(dataset: Dataset) -> dict[str, object]:
 
 def _checked(given: Settings, dataset: Dataset) -> Settings:
     """A benchmark gets the published settings of the method under any recipe, so that the figures line up."""
-    open_ones = {name: value for name, value in _of_method(dataset).items() if name not in given.model_fields_set}
+    taken = {*given.model_fields_set, "beta"}  # the recipe's is the paper's, unless propagation was asked for
+    open_ones = {name: value for name, value in _of_method(dataset).items() if name not in taken}
     settings = with_recipe(given.model_copy(update=open_ones), dataset)
     find_device(settings.device)
     check_picking(settings, dataset)
