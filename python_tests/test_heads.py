@@ -79,8 +79,12 @@ def assert_scored_as(discriminator, layers, form=None, source_side=None):
     features, classifier = torch.randn(200, DIM), nn.Linear(DIM, 4)
     z = features.double().requires_grad_()
     logits = copy.deepcopy(layers).double().eval()(z)
-    as_source = F.logsigmoid(logits if source_side == "high" else -logits) if source_side else logits.log_softmax(1)
-    (exact,) = torch.autograd.grad(as_source[:, 0].sum(), z)
+    label = torch.full((200,), int(source_side == "high"))
+    if logits.shape[1] == 1:
+        loss = F.binary_cross_entropy_with_logits(logits[:, 0], label.double(), reduction="sum")
+    else:
+        loss = F.cross_entropy(logits, label, reduction="sum")
+    (exact,) = torch.autograd.grad(-loss, z)
 
     arguments = [form(each) if form else each for each in (features, classifier, discriminator)]
     _, got = d3.feature_gradients(*arguments, loss="binary", source_side=source_side)
@@ -112,6 +116,13 @@ def test_one_sigmoid_output(body, side, end):
 
 
 @pytest.mark.parametrize("body", ["plain", "leaky"])
+@pytest.mark.parametrize("side", ["high", "low"])
+def test_either_of_two_outputs_may_be_the_source(body, side):
+    layers = layers_of(body)
+    assert_scored_as(layers, layers, source_side=side)
+
+
+@pytest.mark.parametrize("body", ["plain", "leaky"])
 def test_a_saturated_sigmoid_keeps_its_gradient(body):
     layers = layers_of(body, 1)
     layers[-1].bias.data.fill_(30)  # in float32 the sigmoid is then exactly 1
@@ -119,10 +130,10 @@ def test_a_saturated_sigmoid_keeps_its_gradient(body):
 
 
 @pytest.mark.parametrize("body", ["norm before relu", "leaky"])
-@pytest.mark.parametrize("end", [nn.LogSoftmax(dim=1), nn.Softmax(dim=-1)])
+@pytest.mark.parametrize("end", [nn.LogSoftmax(dim=1), nn.Softmax(dim=-1), lambda x: x.softmax(1).log()])
 def test_a_last_softmax(body, end):
     layers = layers_of(body)
-    discriminator = nn.Sequential(*layers, end)
+    discriminator = Adversary(layers, end=end)
     assert_scored_as(discriminator, layers)
     assert is_fused(discriminator) == (body != "leaky")
 
@@ -159,6 +170,7 @@ class Custom(nn.Module):
         (lambda x, hidden: hidden.sigmoid().relu(), False),
         (lambda x, hidden: hidden.softmax(1).relu(), False),
         (lambda x, hidden: (hidden * x).relu(), False),
+        (lambda x, hidden: hidden.sigmoid(), False),
         (lambda x, hidden: hidden.relu() if x.abs().max() == 0 else hidden.tanh(), False),
     ],
 )
@@ -189,6 +201,35 @@ def test_other_samplers_see_the_logits_too(method):
     assert_close(squashed.scores, bare.scores)
 
 
+def test_a_gate_is_not_taken_for_probabilities():
+    gated = Adversary(layers_of("plain"), reverse=lambda x, _: x, end=lambda logits: logits * logits.sigmoid())
+    assert_scored_as(gated, gated)
+
+
+def test_a_head_may_keep_what_it_computed_in_training():
+    layers = layers_of("leaky")
+    discriminator = Adversary(layers)
+    discriminator.history = [discriminator(torch.randn(4, DIM))]
+    assert_scored_as(discriminator, layers)
+
+
+@pytest.mark.parametrize(
+    "end",
+    [
+        lambda x: x.sigmoid() + 1e-6,
+        lambda x: 1 - x.sigmoid(),
+        lambda x: x.sigmoid().double(),
+        lambda x: x.sigmoid().log(),
+        lambda x: torch.cat([x.sigmoid(), 1 - x.sigmoid()], 1),
+        lambda x: F.pad(x, (0, 1)).log_softmax(1).exp(),
+    ],
+)
+def test_probabilities_are_never_taken_for_logits(end):
+    discriminator = Adversary(layers_of("plain", 1), end=end)
+    with pytest.raises(ValueError, match="must return logits"):
+        d3.gradient_utility(torch.randn(9, DIM), nn.Linear(DIM, 3), discriminator, loss="binary", source_side="low")
+
+
 def diverged(layers):
     layers[1].running_var[0] = torch.nan
     return layers
@@ -203,6 +244,7 @@ def diverged(layers):
         (Adversary(layers_of("plain"), end=lambda x: x.softmax(0)), "must return logits"),
         (Adversary(layers_of("plain"), end=lambda x: x.softmax(1)[:, 1]), "must return logits"),
         (Adversary(layers_of("plain"), end=lambda x: (x, x)), "got tuple"),
+        (Adversary(layers_of("plain"), reverse=lambda x, _: x.detach()), "detaches its input"),
         (nn.Bilinear(DIM, DIM, 2), "fails on features.*missing 1 required"),
     ],
 )

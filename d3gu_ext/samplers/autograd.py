@@ -12,6 +12,9 @@ from d3gu_ext.samplers.tracing import evaluating_copy, trace
 
 ASSUMED_WIDTH = 1024  # of the widest layer of a module that we cannot look into, for the size of a chunk
 _PROBE_ROWS = 32
+# How the names of autograd's steps begin.
+_SQUASHING = ("Sigmoid", "LogSigmoid", "Softmax", "ExpBackward")
+_LAYERS = ("Addmm", "Addmv", "Baddbmm", "Bmm", "Mm", "Mv", "Linear", "Matmul", "Convolution", "Cdist", "Euclidean")
 
 
 class AutogradHead:
@@ -54,10 +57,7 @@ class AutogradHead:
             raise ValueError(f"the {self._name} detaches its input, so no gradient reaches the features")
         if not logits.isfinite().all():
             raise ValueError(f"the {self._name} gives NaN or infinite logits for these features")
-        step = logits.grad_fn
-        while step.name().startswith(("View", "Squeeze", "Select", "Slice", "Clamp")) and step.next_functions[0][0]:
-            step = step.next_functions[0][0]
-        if step.name().startswith(("Sigmoid", "LogSigmoid", "Softmax")):
+        if _are_squashed(logits):
             raise ValueError(
                 f"the {self._name} must return logits, their softmax, or the sigmoid of its only output; "
                 "pass it without its last steps"
@@ -86,3 +86,17 @@ class AutogradHead:
         measured = ((self._trace(module, rows + step)[0] - self._trace(module, rows - step)[0]) * mix).sum(1) / 2
         ratios = (claimed / measured)[measured != 0]
         return float(ratios.median()) if len(ratios) else 1.0
+
+
+def _are_squashed(outputs: Tensor) -> bool:
+    """Whether every way back from them meets a sigmoid or a softmax before any layer, as from p + ε or 1 − p."""
+    seen, waiting = set(), [outputs.grad_fn]
+    while waiting:
+        step = waiting.pop()
+        if step is None or step in seen or step.name().startswith(_SQUASHING):
+            continue
+        if step.name().startswith(_LAYERS) or not step.next_functions:
+            return False
+        seen.add(step)
+        waiting += [earlier for earlier, _ in step.next_functions]
+    return True

@@ -40,21 +40,20 @@ def plain_layers(name: str, module: nn.Module, dim: int) -> list[Layer] | None:
 
 
 def check_source_side(outputs: int, source_side: str | None) -> None:
-    if outputs == 1 and source_side not in ("high", "low"):
+    if outputs > 2 and source_side is not None:
+        raise ValueError("source_side is only for the binary loss; under the others, output 0 is the source")
+    if source_side not in ("high", "low") and (outputs == 1 or source_side is not None):
         raise ValueError(
-            "a discriminator with one output needs source_side: 'high' if it was trained with the source as label 1, "
+            "this discriminator needs source_side: 'high' if it was trained with the source as label 1, "
             f"'low' if as label 0; got {source_side!r}"
         )
-    if outputs > 1 and source_side is not None:
-        raise ValueError("source_side is only for the binary loss with one output; otherwise output 0 is the source")
 
 
 def with_both_sides(outputs: Tensor, dim: int, source_side: str | None) -> Tensor:
-    """One output as [source, target] along `dim`: a sigmoid is a softmax beside a logit of zero."""
-    if source_side is None:
-        return outputs
-    sides = [outputs, torch.zeros_like(outputs)]
-    return torch.cat(sides if source_side == "high" else sides[::-1], dim)
+    """With the source's output first along `dim`. A sigmoid is a softmax beside a logit of zero for label 0."""
+    if outputs.shape[dim] == 1:
+        outputs = torch.cat([torch.zeros_like(outputs), outputs], dim)
+    return outputs.flip(dim) if source_side == "high" else outputs
 
 
 def _unwrapped(name: str, module: nn.Module | None) -> nn.Module:

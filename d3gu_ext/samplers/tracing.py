@@ -41,17 +41,20 @@ def linear_step(weight: Tensor, bias: Tensor | None = None) -> Layer:
 
 
 def evaluating_copy(module: nn.Module, dtype: torch.dtype | None = None) -> nn.Module:
-    # The older weight and spectral norms keep a computed weight, which cannot be copied with its graph.
-    attributes = (value for part in module.modules() for value in vars(part).values())
+    # A computed tensor, such as the weight of the older spectral norm, cannot be copied with its graph.
+    attributes = _flat([value for part in module.modules() for value in vars(part).values()])
     computed = {id(value): value.detach() for value in attributes if isinstance(value, Tensor) and not value.is_leaf}
     with torch.inference_mode(False), torch.no_grad():
-        return copy.deepcopy(module, computed).to(dtype).eval()
+        module = copy.deepcopy(module, computed).to(dtype).eval()
+        for parameter in module.parameters():  # so that autograd's steps all lead to the rows
+            parameter.requires_grad_(False)
+    return module
 
 
 def trace(name: str, module: nn.Module, rows: Tensor) -> Trace:
     """Runs a copy, since a reversal layer may count its calls. Dropout is off even where it ignores eval mode."""
     module, watcher = evaluating_copy(module), _Watcher(name, rows)
-    with watcher:
+    with watcher, torch.jit.optimized_execution(False):  # which would merge a scripted module's steps into one
         output = module(rows)
     logits = watcher.logits_of.get(_place(output), output)
     return Trace(logits, watcher.steps_to.get(_place(logits)) if watcher.understood else None)
@@ -90,7 +93,7 @@ class _Watcher(TorchFunctionMode):
             self.steps_to[_place(result)] = self.steps_to[place] + steps
         if name in _PROBABILITIES:
             self.logits_of[_place(result)] = before
-        elif not steps and place in self.logits_of:
+        elif (not steps or name == "log") and place in self.logits_of:
             self.logits_of[_place(result)] = self.logits_of[place]
 
 
@@ -110,6 +113,8 @@ def _steps_of(name: str, args: Sequence, kwargs: dict[str, Any], result: Any) ->
         return (_batch_norm(*args, **kwargs),)
     if name == "sigmoid":  # of several outputs, it would not tell what loss they were trained with
         return ("other",) if result.numel() == len(result) else None
+    if name == "log":  # of a softmax, it has the same logits
+        return ("other",) if result.numel() > len(result) else None
     if name in _PROBABILITIES and result.ndim == 2 and kwargs.get("dim", [*args, None][1]) in (1, -1, None):
         return ("other",)
     return None

@@ -36,8 +36,9 @@ def gradient_utility(
     the label "source". Both heads return logits or their softmax, are scored in eval mode, and are left as they were.
 
     `loss` is the discriminator's: "binary", "all-way" or "decomposed" (with weight `alpha`), laid out as in
-    `d3gu_ext.nn.domain_loss`. Only `d3gu_ext.nn.Discriminator` knows its own. A discriminator with one output also
-    needs `source_side`, "high" or "low". With `loss="none"` there is no discriminator, and φ is ‖g_cls‖.
+    `d3gu_ext.nn.domain_loss`. Only `d3gu_ext.nn.Discriminator` knows its own. For a binary one, `source_side` is
+    "high" if the source was label 1 and "low" if 0; with one output it is required. With `loss="none"` there is no
+    discriminator, and φ is ‖g_cls‖.
     """
     features = checked_rows("features", features)
     return _utility(features, _read_heads(features, Model(classifier, discriminator, loss, alpha, source_side)))
@@ -108,8 +109,8 @@ def _read_heads(features: Tensor, model: Model) -> _Matrices | Backward:
         g_cls = to_features(class_residual(logits, label))
         logits, to_features = domain_head.forward(rows)
         direction, magnitude = domain_residual(with_both_sides(logits, 1, source_side), alpha)
-        own = {None: slice(None), "high": slice(0, 1), "low": slice(1, 2)}[source_side]
-        return g_cls, to_features(Scaled(direction[:, own], magnitude)), label
+        direction = with_both_sides(direction, 1, source_side)[:, -logits.shape[1] :]  # back in the head's own order
+        return g_cls, to_features(Scaled(direction, magnitude)), label
 
     return backward
 
