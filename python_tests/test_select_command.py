@@ -1,5 +1,6 @@
 """`d3gu-run select` gives what `select` gives on the same numbers."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -108,6 +109,15 @@ def test_a_classifier_alone_needs_no_loss():
     assert picks("pool.npy --heads heads.safetensors --beta 2") == expected(classifier=classifier, loss="none", beta=2)
 
 
+def test_a_discriminator_under_another_name_is_not_passed_over():
+    save_heads(classifier=(classifier := nn.Linear(6, 3)), domain_head=nn.Linear(6, 2))
+    assert "holds domain_head.bias, domain_head.weight, but no" in run("pool.npy --heads heads.safetensors").stderr
+    assert picks("pool.npy --heads heads.safetensors --loss none") == expected(classifier=classifier, loss="none")
+    assert picks("pool.npy --heads heads.safetensors --method margin") == expected(
+        classifier=classifier, method="margin"
+    )
+
+
 def test_heads_from_an_official_checkpoint():
     classifier, discriminator = nn.Linear(6, 3), d3.nn.Discriminator(6, 2, "all-way", hidden=8)
     save_checkpoint(Path("last.pth"), nn.Linear(1, 1), nn.Linear(1, 6), classifier, discriminator)
@@ -132,6 +142,14 @@ def test_out_takes_text_or_an_array():
     assert np.loadtxt("new/rows.txt").tolist() == np.load("rows.npy").tolist() == picks("pool.npy")
 
 
+@pytest.mark.skipif(os.name != "posix", reason="it makes a link and a pipe")
+def test_out_replaces_neither_a_link_nor_a_pipe():
+    Path("link").symlink_to("rows.txt")
+    os.mkfifo("pipe")
+    assert run("pool.npy --out link").exit_code == 0 and len(np.loadtxt("rows.txt")) == 7
+    assert run("pool.npy --out pipe").exit_code == 2 and Path("pipe").is_fifo()
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -145,6 +163,9 @@ def test_out_takes_text_or_an_array():
         ("pool.npy --budget 201", "at most the size of the pool (200 rows)"),
         ("pool.npy --weights short.npy", "weights must have shape [N=200]"),
         ("pool.npy --method entropy", "needs --heads"),
+        ("pool.npy --labelled pool.npy", "--labelled is for coreset, lamda, but the method is kmeans"),
+        ("pool.npy --loss binary", "--loss is for gu-kmeans"),
+        ("pool.npy --method coreset --n-init 3", "--n-init is for"),
         ("pool.npy --heads heads.safetensors", "loss must be the one that the discriminator was trained with"),
         ("pool.npy --heads unclear.safetensors", "on which side of the discriminator's layer 2 its ReLU is"),
         ("pool.npy --heads layer-norm.safetensors", "neither a Linear nor a BatchNorm layer"),

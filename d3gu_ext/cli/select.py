@@ -17,7 +17,7 @@ def select(
     heads: Annotated[Path | None, option("FILE", "The heads' weights: .safetensors, or an official .pth.")] = None,
     loss: Annotated[str | None, option("NAME", "The discriminator's: decomposed, all-way or binary.")] = None,
     alpha: Annotated[float | None, option("X", "The weight of the decomposed loss's all-way term.", "1")] = None,
-    source_side: Annotated[str | None, option("SIDE", "high or low: the source's side of a single output.")] = None,
+    source_side: Annotated[str | None, option("SIDE", "high or low: whether the source was label 1 or 0.")] = None,
     weights: Annotated[Path | None, option("FILE", "How much each row matters, as .npy or .safetensors.")] = None,
     method: Annotated[str | None, option("NAME", "The sampler.", "gu-kmeans; kmeans without heads")] = None,
     labelled: Annotated[Path | None, option("FILE", "Features of labelled rows, for coreset and lamda.")] = None,

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from d3gu_ext.data.arrays import map_array
-from d3gu_ext.data.errors import InputError
+from d3gu_ext.data.errors import InputError, some
 from d3gu_ext.ops.numerics import widest_dtype
 from d3gu_ext.runs.files import write_atomically
 from d3gu_ext.samplers import SAMPLERS, select
@@ -16,6 +16,15 @@ from d3gu_ext.training.devices import find_device
 from d3gu_ext.training.stored_heads import read_heads
 
 _WITHOUT_HEADS = ("kmeans", "coreset", "lamda", "random")
+_WITH_DISCRIMINATOR = ("gu-kmeans", "gu", "aada")
+_CLUSTERING = ("gu-kmeans", "kmeans", "clue")
+_METHODS_WITH = {
+    "labelled": ("coreset", "lamda"),
+    "beta": ("gu-kmeans",),
+    "temperature": ("clue",),
+    **dict.fromkeys(("n_init", "subsample"), _CLUSTERING),
+    **dict.fromkeys(("loss", "alpha", "source_side"), _WITH_DISCRIMINATOR),
+}
 
 
 def pick_rows(
@@ -32,19 +41,19 @@ def pick_rows(
     """`select` on files. The method is gu-kmeans if there are `heads`, and otherwise k-means."""
     rows, place = map_array(features, tensor), find_device(device)
     method = options.setdefault("method", "gu-kmeans" if heads else "kmeans")
-    if heads:
-        classifier, discriminator = read_heads(heads)
-        options["classifier"] = classifier.to(place)
-        if discriminator and options.get("loss") != "none":
-            options["discriminator"] = discriminator.to(place)
-        else:
-            options.setdefault("loss", "none")
-    elif method in SAMPLERS.keys() - _WITHOUT_HEADS:
-        raise InputError(f"the method {method} needs --heads; {', '.join(_WITHOUT_HEADS)} do not")
     if weights:
         options["weights"] = map_array(weights, "weights").squeeze(-1).to(place, widest_dtype(place))
     if labelled:
         options["labelled"] = map_array(labelled, "labelled").to(place)
+    if method in SAMPLERS:
+        _check_options(method, options, heads)
+    if heads:
+        classifier, discriminator = read_heads(heads, method in _WITH_DISCRIMINATOR and options.get("loss") != "none")
+        options["classifier"] = classifier.to(place)
+        if discriminator:
+            options["discriminator"] = discriminator.to(place)
+        else:
+            options.setdefault("loss", "none")
     try:
         return select(rows, budget, device=place, **options).indices.tolist()
     except (ValueError, TypeError) as error:
@@ -53,9 +62,17 @@ def pick_rows(
         raise MemoryError(f"{place} has too little free memory for {method}") from error
 
 
+def _check_options(method: str, options: dict[str, Any], heads: Path | None) -> None:
+    if not heads and method not in _WITHOUT_HEADS:
+        raise InputError(f"the method {method} needs --heads; {some(_WITHOUT_HEADS)} do not")
+    for name, methods in _METHODS_WITH.items():
+        if name in options and method not in methods:
+            raise InputError(f"--{name.replace('_', '-')} is for {some(methods)}, but the method is {method}")
+
+
 def check_out(out: Path, *inputs: Path | None) -> None:
-    if out.is_dir():
-        raise InputError(f"{out} is a folder; --out takes a file")
+    if out.exists() and not out.is_file():  # a device such as /dev/null would be replaced
+        raise InputError(f"--out takes an ordinary file, and {out} is not one; without --out the rows are printed")
     if out.resolve() in [path.resolve() for path in inputs if path]:
         raise InputError(f"{out} is one of the inputs; choose another --out")
 
@@ -66,4 +83,4 @@ def write_rows(out: Path, rows: list[int]) -> None:
         np.save(content, np.array(rows, dtype=np.int64))
     else:
         np.savetxt(content, rows, fmt="%d")
-    write_atomically(out, content.getvalue())
+    write_atomically(out.resolve(), content.getvalue())

@@ -13,14 +13,20 @@ from d3gu_ext.training.official_weights import read_official
 _PART = re.compile(r"\D*(?P<number>\d+)\.(?P<kind>weight|bias|running_mean|running_var|num_batches_tracked)")
 
 
-def read_heads(path: Path) -> tuple[nn.Module, nn.Module | None]:
+def read_heads(path: Path, with_discriminator: bool) -> tuple[nn.Module, nn.Module | None]:
     """From a .safetensors file with the weights `classifier.*` and `discriminator.*`, or an official checkpoint."""
     weights = _read_safetensors(path) if path.suffix.lower() == ".safetensors" else read_official(path)
-    classifier, discriminator = (_head(path, name, weights) for name in ("classifier", "discriminator"))
-    if classifier is None:
+    if (classifier := _head(path, "classifier", weights)) is None:
         raise InputError(f"{path} must hold classifier.weight, but holds {some([*weights], 5) or 'nothing'}")
     if "classifier.weight" in weights and "classifier.bias" not in weights and any("backbone." in k for k in weights):
         raise InputError(f"{path} may hold a cosine classifier, which weights alone do not describe; use Python")
+    if not with_discriminator:
+        return classifier, None
+    discriminator = _head(path, "discriminator", weights)
+    if discriminator is None and (others := [key for key in weights if not key.startswith("classifier.")]):
+        raise InputError(
+            f"{path} holds {some(others, 3)}, but no discriminator.*; name it so, or if there is none give --loss none"
+        )
     return classifier, discriminator
 
 
