@@ -18,6 +18,7 @@ from typer.testing import CliRunner
 import d3gu_ext as d3
 from d3gu_ext.cli.app import app
 from d3gu_ext.data.errors import InputError
+from d3gu_ext.runs.stored_comparison import read_comparison
 from d3gu_ext.training import official
 from d3gu_ext.training.backbones import small_cnn
 from d3gu_ext.training.settings import parse_settings
@@ -88,7 +89,7 @@ def test_an_active_file():
         **{"source_batch": 64, "target_batch": 32, "labelled_batch": 8, "stage_epochs": 336, "stage_lr": 0.0003},
         **{"optimiser": "sgd", "weight_decay": 0.0005, "backbone_lr_scale": 0.1},
         **{"sampler": "gu-kmeans", "budget": 30, "stages": 4, "beta": 4},
-        **{"temperature": 0.1, "subsample": 50_000, "n_init": 10},
+        **{"subsample": 50_000, "n_init": 10},
     }
 
 
@@ -101,6 +102,7 @@ def test_an_active_file():
         ({"MODEL.DISCRIMINATOR.OUTPUT_DIM": 3, "DATASET.TARGET.DOMAIN_NAMES": ["webcam"]}, {"loss": "decomposed"}),
         ({"LOSS": None, "RANDOM_SEED": None, "TRAIN.TARGET": None}, {"alpha": 0.5, "seed": 888, "target_batch": 8}),
         ({"SAMPLER.USE_WEIGHT_RESCALE": False}, {"beta": 1}),
+        ({"SAMPLER.TYPE": "target-combined_clue_sampler"}, {"sampler": "clue", "temperature": 0.1}),
         ({"SAMPLER.STAGE_BUDGET": 0.02}, {"budget_share": 0.02, "budget": None}),
         ({"SAMPLER.TYPE": "target-combined_kmeans_sampler"}, {"sampler": "kmeans", "subsample": None}),
         ({"SAMPLER.TYPE": "target-combined_danngrad_sampler"}, {"sampler": "gu"}),
@@ -119,6 +121,18 @@ def test_keys_become_settings(changes, expected):
 def test_options_override_the_file():
     settings, _ = read({"SAMPLER.STAGE_BUDGET": 0.5}, source="amazon", budget=7)
     assert (settings["targets"], settings["budget"], settings.get("budget_share")) == (["dslr", "webcam"], 7, None)
+
+
+@pytest.mark.parametrize("sampler", ["gu-kmeans", "clue"])
+def test_another_sampler_gets_the_papers_settings_and_not_the_files_leftovers(sampler):
+    write_config({"SAMPLER.TYPE": "target-combined_kmeans_sampler", "SAMPLER.USE_WEIGHT_RESCALE": None})
+    settings = parse_settings({"sampler": sampler}, CONFIG)
+    assert (settings.beta, settings.temperature, settings.subsample) == (4, 1, 50_000)
+
+
+def test_the_run_ends_with_the_last_stage_that_has_the_utility():
+    settings, notes = read({"SAMPLER.NUM_STAGE": 5, "SAMPLER.DANN.APPLY_STAGE": 4})  # as in its files for DomainNet
+    assert settings["stages"] == 4 and "SAMPLER.NUM_STAGE is cut to 4" in notes
 
 
 @pytest.mark.parametrize(("first", "noted"), [(1.0, False), (0.2, True)])
@@ -141,7 +155,7 @@ def test_all_that_cannot_be_honoured_is_named_at_once():
         **{"SOLVER.SCHEDULER": "LambdaLR", "SOLVER.OPTIMIZER": "lars", "SOLVER.LR": -1, "TRAIN.NUM_EPOCHS": 3},
         **{"MODEL.BACKBONE.TYPE": "vgg16", "MODEL.BACKBONE.PRETRAINED": False, "MODEL.HEAD.HIDDEN_DIMS": [9]},
         **{"MODEL.DISCRIMINATOR.OUTPUT_DIM": 5, "MODEL.DISCRIMINATOR.HIDDEN_DIMS": [512], "MODEL.TEACHER": {"A": 1}},
-        **{"DATASET.SOURCE.DOMAIN_NAMES": ["a", "b"], "SAMPLER.DANN.AGG": "cos", "SAMPLER.DANN.APPLY_STAGE": 2},
+        **{"DATASET.SOURCE.DOMAIN_NAMES": ["a", "b"], "SAMPLER.DANN.AGG": "cos", "SAMPLER.DANN.APPLY_STAGE": 0},
     }
     with pytest.raises(InputError, match=r"perhaps TRAIN\.NUM_EPOCH\.") as error:
         read(changes)
@@ -166,6 +180,10 @@ def test_a_checkpoint_stands_in_for_its_own_pretraining_only(pretrained, given):
     assert "load_from" not in settings and "MODEL.LOAD_FROM is used only" in notes
 
 
+def test_the_files_own_values_as_typed_keep_its_checkpoint(pretrained):
+    assert read({}, source="dslr", targets="amazon,webcam", alpha="1", hidden="512")[0]["load_from"]
+
+
 def test_a_run_starts_from_the_checkpoint(images, pretrained, out):
     write_config(SMALL)
     results = d3.experiment(images, config=CONFIG, out=out, backbone="small-cnn", image_size=14, device="cpu")
@@ -174,6 +192,13 @@ def test_a_run_starts_from_the_checkpoint(images, pretrained, out):
     torch.testing.assert_close(first, dict(pretrained.state_dict()), rtol=0, atol=0)
     manifest = yaml.safe_load((out / "run.json").read_text())
     assert manifest["settings"]["stage_steps"] == 2 * (13 // 4) and manifest["classes"] == ["red", "green", "blue"]
+
+
+def test_a_comparisons_report_keeps_the_checkpoints_source_in_the_row_of_the_others(images, pretrained, out):
+    write_config(SMALL | {"SAMPLER.STAGE_BUDGET": 2})
+    small = {"backbone": "small-cnn", "image_size": 14, "pretrain_steps": 2, "device": "cpu"}
+    d3.compare(images, config=CONFIG, out=out, sources=["dslr", "amazon"], seeds=[0], **small)
+    assert [variant.name for variant in read_comparison(out).comparison.variants] == [{"sampler": "gu-kmeans"}]
 
 
 def test_a_checkpoint_of_another_model_is_refused(images, pretrained, out):

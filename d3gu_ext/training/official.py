@@ -42,7 +42,7 @@ _HONOURED: dict[str, tuple[Any, object]] = {
     "SAMPLER.RANDOM_CAND_MAX_NUM": (PositiveInt, 50_000),
     "SAMPLER.CLUE.SOFTMAX_T": (PositiveFloat, 0.1),
     "SAMPLER.DANN.AGG": (str, None),
-    "SAMPLER.DANN.APPLY_STAGE": (int, 5),
+    "SAMPLER.DANN.APPLY_STAGE": (PositiveInt, 5),
 }
 
 _UTILITY, _CLASS_GRADIENT = "cls-grad-scaleXoneplus-cos", "cls-grad-scale"
@@ -112,7 +112,7 @@ def official_settings(
 ) -> dict[str, object]:
     """The settings in the file at `path`, parsed as `tree`, for the caller to override with those `given`."""
     file = _File(path, tree)
-    settings = {"recipe": "paper", **_model(file), **_training(file), **_sampling(file)}
+    settings = {"recipe": "paper", **_model(file), **_training(file), **_sampling(file, given)}
     settings = {name: value for name, value in settings.items() if value is not None}
     settings |= _checkpoint(file, settings, given) | _data(file, given)
     if "budget" in given:
@@ -229,7 +229,7 @@ def _training(file: _File) -> dict[str, object]:
     }
 
 
-def _sampling(file: _File) -> dict[str, object]:
+def _sampling(file: _File, given: Mapping[str, object]) -> dict[str, object]:
     if not file["SAMPLER.TYPE"]:
         if unused := [key for key in file.values if key.startswith("SAMPLER.") and key != "SAMPLER.TYPE"]:
             file.notes.append(f"Not used, since without SAMPLER.TYPE the run only pretrains: {', '.join(unused)}.")
@@ -237,29 +237,40 @@ def _sampling(file: _File) -> dict[str, object]:
     sampler = _SAMPLERS.get(file["SAMPLER.TYPE"].removeprefix("target-combined_").removesuffix("_sampler"))
     if sampler is None:
         file.refuse("SAMPLER.TYPE", f"target-combined_X_sampler, where X is one of {some([*_SAMPLERS])}")
+    stages, budget = file["SAMPLER.NUM_STAGE"], file["SAMPLER.STAGE_BUDGET"]
     if sampler in ("gu", "gu-kmeans"):
-        sampler = _utility_sampler(file, sampler)
-    budget = file["SAMPLER.STAGE_BUDGET"]
+        sampler, stages = _utility_sampler(file, sampler), _stages_with_utility(file)
+    beta = file["SAMPLER.WEIGHT_RESCALE_FACTOR"] if file["SAMPLER.USE_WEIGHT_RESCALE"] else 1
+    subsamples = given.get("sampler", sampler) in ("gu-kmeans", "clue")
     return {
         "sampler": sampler,
-        "stages": file["SAMPLER.NUM_STAGE"],
+        "stages": stages,
         **({"budget": budget // 1} if budget > 1 else {"budget_share": budget}),
-        "beta": file["SAMPLER.WEIGHT_RESCALE_FACTOR"] if file["SAMPLER.USE_WEIGHT_RESCALE"] else 1,
-        "temperature": file["SAMPLER.CLUE.SOFTMAX_T"],
-        "subsample": file["SAMPLER.RANDOM_CAND_MAX_NUM"] if sampler in ("gu-kmeans", "clue") else None,
+        # Another sampler's file holds leftovers for these, which must not reach a sampler given as an option.
+        "beta": beta if sampler == "gu-kmeans" else None,
+        "temperature": file["SAMPLER.CLUE.SOFTMAX_T"] if sampler == "clue" else None,
+        "subsample": file["SAMPLER.RANDOM_CAND_MAX_NUM"] if subsamples else None,
         "n_init": 10,  # the default of the scikit-learn that it uses
     }
 
 
 def _utility_sampler(file: _File, sampler: str) -> str:
     file.note_absent(["SAMPLER.DANN.AGG", "SAMPLER.DANN.ENTROPY_WEIGHT"])
-    if file["SAMPLER.DANN.APPLY_STAGE"] < file["SAMPLER.NUM_STAGE"]:
-        file.refuse("SAMPLER.DANN.APPLY_STAGE", "at least SAMPLER.NUM_STAGE, since every stage uses the utility")
     if sampler == "gu" and file["SAMPLER.DANN.AGG"] == _CLASS_GRADIENT:
         return "gu-cls"
     if file["SAMPLER.DANN.AGG"] not in (_UTILITY, None):
         file.refuse("SAMPLER.DANN.AGG", f"{_UTILITY!r}, or {_CLASS_GRADIENT!r} with the danngrad sampler")
     return sampler
+
+
+def _stages_with_utility(file: _File) -> int:
+    stages, last = file["SAMPLER.NUM_STAGE"], file["SAMPLER.DANN.APPLY_STAGE"]
+    if last < stages:
+        file.notes.append(
+            f"SAMPLER.NUM_STAGE is cut to {last}, since after SAMPLER.DANN.APPLY_STAGE the official code picks without "
+            "the utility. With --stages the run goes further, and keeps it."
+        )
+    return min(stages, last)
 
 
 def _data(file: _File, given: Mapping[str, object]) -> dict[str, object]:
@@ -279,8 +290,17 @@ def _checkpoint(file: _File, settings: Mapping[str, object], given: Mapping[str,
         "source": next(iter(file["DATASET.SOURCE.DOMAIN_NAMES"]), None),
         "targets": file["DATASET.TARGET.DOMAIN_NAMES"],
     } | {name: settings.get(name) for name in ("recipe", "backbone", "bottleneck", "hidden", "loss", "alpha")}
-    changed = [name for name, value in own.items() if value and given.get(name, value) != value]
+    changed = [name for name, value in own.items() if name in given and not _is_same(given[name], value)]
     if changed and file["MODEL.LOAD_FROM"]:
         file.notes.append(f"MODEL.LOAD_FROM is used only by a run that keeps the file's {', '.join(changed)}.")
         return {}
     return {"load_from": file.find("MODEL.LOAD_FROM", "the run pretrains first, as in the paper")}
+
+
+def _is_same(given: Any, own: object) -> bool:
+    """The command line gives numbers and lists as text. What the file leaves open goes with anything."""
+    if isinstance(given, str) and isinstance(own, list):
+        given = [name.strip() for name in given.split(",")]
+    with suppress(ValidationError):
+        given = TypeAdapter(type(own)).validate_python(given)
+    return own in (None, [], given)
