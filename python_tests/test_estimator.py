@@ -71,6 +71,10 @@ def test_tensors_in_give_tensors_out(form, dtype):
     assert_array_equal(model.predict([[90.0]]), np.array([1], dtype=np.int32), strict=True)
 
 
+def test_large_integers_stay_apart():
+    assert sorted(d3.KMeans(2).fit(torch.tensor([[2**30], [2**30 + 1]])).labels_) == [0, 1]
+
+
 def test_a_reversed_view():
     assert d3.KMeans(1).fit(np.array([[1.0], [3.0]])[:, ::-1]).cluster_centers_ == [[2]]
 

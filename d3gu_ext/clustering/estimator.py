@@ -126,7 +126,8 @@ class KMeans(sklearn.cluster.KMeans):
     def _rows(self, X: Any, reset: bool) -> tuple[Tensor, Tensor]:
         """The rows where they lie, and what stands in for them on the device that does the work."""
         if isinstance(X, Tensor):
-            rows = checked_pool("X", X if X.is_floating_point() else X.float())
+            exact = widest_dtype(X.device) if X.element_size() > 2 else torch.float32  # for integers
+            rows = checked_pool("X", X if X.is_floating_point() or X.is_complex() else X.to(exact))
             validate_data(self, rows, reset=reset, skip_check_array=True)
         else:
             array = validate_data(self, X, reset=reset, accept_sparse="csr", dtype=_FLOATS, order="C")
