@@ -34,7 +34,7 @@ def compare(
     config: options.Config = None,
 ) -> None:
     """Run a grid of experiments, and print their accuracies as one table, beside the published ones."""
-    with plain_errors():
+    with plain_errors(trains=True):
         from d3gu_ext.runs.comparisons import compare
         from d3gu_ext.samplers import SAMPLERS
 

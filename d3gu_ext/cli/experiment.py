@@ -49,7 +49,7 @@ def experiment(
         device=device,
         skip_broken=skip_broken,
     )
-    with plain_errors():
+    with plain_errors(trains=True):
         d3.experiment(data, out=out, config=config, **settings)
         show_status(d3.Run.open(out))
 
@@ -60,7 +60,7 @@ def demo(
     device: Device = None,
 ) -> None:
     """Run the whole loop on handwritten digits with a small network. Needs no download."""
-    with plain_errors():
+    with plain_errors(trains=True):
         from d3gu_ext.runs.demo import demo
 
         demo(out, **given(seed=seed, device=device))

@@ -47,7 +47,7 @@ def start(
     arguments |= given(audit=audit, budget=budget, recipe=recipe, backbone=backbone, sampler=sampler, loss=loss)
     arguments |= given(from_run=from_run, objective=objective, propagation=propagation)
     arguments |= given(seed=seed, device=device, skip_broken=skip_broken, config=config)
-    with plain_errors():
+    with plain_errors(trains=True):
         show_status(d3.Run.start(data, out=out, **arguments))
 
 
@@ -69,7 +69,7 @@ def continue_(
     skip_broken: options.SkipBroken = None,
 ) -> None:
     """Take your answers, train, and write the next images to label."""
-    with plain_errors():
+    with plain_errors(trains=True):
         run = d3.Run.open(folder, data=data, backbone=backbone, sampler=sampler, **given(device=device))
         run.add_labels(*labels or [], add_classes=add_class or [], targets=targets)
         run.advance(

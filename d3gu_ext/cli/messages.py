@@ -10,23 +10,22 @@ import typer
 from d3gu_ext.data import ranks
 from d3gu_ext.data.errors import DivergenceError, InputError
 
-_GO_ON = "the same command again to go on from the last checkpoint."
-
 
 @contextmanager
-def plain_errors() -> Iterator[None]:
+def plain_errors(trains: bool = False) -> Iterator[None]:
     """Under torchrun the ranks share the command. Each reports its own error, since the first to end stops all."""
+    again = "the same command again to go on from the last checkpoint." if trains else "the command again."
     try:
         with ranks.joined():
             yield
     except KeyboardInterrupt:
-        _stop(f"Interrupted. Run {_GO_ON}", 128 + signal.SIGINT)
+        _stop(f"Interrupted. Run {again}", 128 + signal.SIGINT)
     except InputError as error:
         _stop(f"Error: {error}", 2)
     except DivergenceError as error:
         _stop(f"Error: {error}", 1)
     except (OSError, MemoryError) as error:
-        _stop(f"Error: {str(error) or 'out of memory'}. Put that right, and run {_GO_ON}", 1)
+        _stop(f"Error: {str(error) or 'out of memory'}. Put that right, and run {again}", 1)
 
 
 def echo(message: str) -> None:
