@@ -23,6 +23,7 @@ from d3gu_ext.runs.files import write_atomically
 from d3gu_ext.runs.folder import FREE_SETTINGS, RunFolder, holds_only_runs
 from d3gu_ext.runs.preparation import take_code
 from d3gu_ext.runs.reporting import leave_report
+from d3gu_ext.runs.resuming import check_settings
 from d3gu_ext.runs.samplers import code_digest, find_sampler
 from d3gu_ext.samplers import SAMPLERS, Sampler
 from d3gu_ext.training.devices import find_device, torch_defaults
@@ -36,7 +37,7 @@ _AFTER_PRETRAINING = {
     *("sampler", "budget", "stages", "beta", "n_init", "subsample", "temperature", "neighbours", "pseudo_prototypes"),
     *("resample_source", "labelled_batch", "stage_steps", "stage_lr", "tau", "top_k", "strong_views"),
     *("source_weight", "consistency_weight", "entropy_weight", "consistency_sets", "entropy_sets"),
-    *("stage_epochs", "budget_share", "labelled_epochs", "mme_weight", "shot_weight", "labelled_epochs"),
+    *("stage_epochs", "budget_share", "labelled_epochs", "mme_weight", "shot_weight"),
 }
 
 
@@ -188,7 +189,7 @@ def _run(job: _Job, out: Path, opened: set[Path], progress: Progress) -> Results
 
     sampler = settings.sampler if settings.sampler in SAMPLERS else f"{settings.sampler}-{code_digest(job.sampler)}"
     folder = RunFolder(out / "runs" / _folder_name(settings, job.task.name, sampler, settings.loss))
-    stored, pretrained = folder.check_settings(settings), pretraining.check_settings(early)
+    stored, pretrained = check_settings(folder, settings), check_settings(pretraining, early)
     same_input = (
         stored and pretrained and stored.model_dump(exclude={"settings"}) == pretrained.model_dump(exclude={"settings"})
     )

@@ -20,6 +20,7 @@ from d3gu_ext.runs.oracle import Oracle
 from d3gu_ext.runs.origin import find_origin
 from d3gu_ext.runs.preparation import prepare, take_code
 from d3gu_ext.runs.reporting import leave_report
+from d3gu_ext.runs.resuming import allows_cpu_bf16, as_begun, check_settings, claim
 from d3gu_ext.runs.samplers import find_sampler
 from d3gu_ext.samplers import Sampler
 from d3gu_ext.training.devices import find_device, torch_defaults
@@ -67,11 +68,11 @@ def run_experiment(
     pretrained: RunFolder | None = None,
 ) -> Results:
     """`module` and `sampler` stand in for those named in the settings. `pretrained` lends its stage 0."""
-    settings, device = with_recipe(folder.as_begun(given), dataset), find_device(given.device)
+    settings, device = with_recipe(as_begun(folder, given), dataset), find_device(given.device)
     sampler = sampler or find_sampler(settings)
     check_picking(settings, dataset)
-    folder.check_settings(settings)
-    cpu_bf16 = (pretrained or folder).allows_cpu_bf16()
+    check_settings(folder, settings)
+    cpu_bf16 = allows_cpu_bf16(pretrained or folder)
     prepared = prepare(folder, dataset, settings, device, module, progress, cpu_bf16)
     dataset = prepared.dataset
     check_picking(settings, dataset)
@@ -83,7 +84,7 @@ def run_experiment(
         backbone_hash=prepared.backbone_hash,
         cpu_bf16=cpu_bf16,
     )
-    with folder.claim(manifest):
+    with claim(folder, manifest):
         progress.say(_plan(settings, dataset, device))
         if pretrained and not folder.results().stages:
             folder.finish_stage(pretrained.weights(0), Results(stages=pretrained.results().stages[:1]))

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -12,8 +11,8 @@ import filelock
 from pydantic import BaseModel, ValidationError
 
 from d3gu_ext.data import ranks
-from d3gu_ext.data.errors import InputError, some
-from d3gu_ext.data.layout import subfolders, visible
+from d3gu_ext.data.errors import InputError
+from d3gu_ext.data.layout import subfolders
 from d3gu_ext.data.text import read_text
 from d3gu_ext.labelling.ledger import Ledger
 from d3gu_ext.labelling.records import Label, Question
@@ -107,39 +106,6 @@ class RunFolder:
     def save_manifest(self, manifest: Manifest) -> None:
         self._write("run.json", manifest)
 
-    def as_begun(self, given: Settings) -> Settings:
-        """A run goes on with propagation or without as it began, whatever its recipe now says.
-
-        Whatever else the recipes have changed since the first release hangs on this setting.
-        """
-        if "propagation" in given.model_fields_set or not is_run_folder(self.path):
-            return given
-        return given.model_copy(update={"propagation": self.manifest().settings.propagation})
-
-    def allows_cpu_bf16(self) -> bool:
-        return not is_run_folder(self.path) or self.manifest().cpu_bf16
-
-    def check_settings(self, settings: Settings) -> Manifest | None:
-        """Refuses a folder that holds anything but an experiment with these settings. Returns that run's manifest."""
-        if not is_run_folder(self.path):
-            if self.path.is_file():
-                raise InputError(f"{self.path} is a file; --out takes a folder")
-            if self.path.exists() and (names := [entry.name for entry in visible(self.path)]):
-                raise InputError(f"{self.path} is not a run folder, and holds {some(names, 3)}; choose another --out")
-            return None
-        manifest = self.manifest()
-        if manifest.job:
-            raise InputError(f"{self.path} holds a labelling job; use d3gu-run continue, or choose another --out")
-        self.compare_settings(manifest, settings)
-        return manifest
-
-    def compare_settings(self, manifest: Manifest, settings: Settings) -> None:
-        old, new = (given.model_dump(exclude=FREE_SETTINGS) for given in (manifest.settings, settings))
-        if changes := [f"{name} {old[name]}, not {new[name]}" for name in old if old[name] != new[name]]:
-            raise InputError(
-                f"{self.path} holds a run with other settings ({'; '.join(changes)}); choose another --out"
-            )
-
     def lock(self) -> AbstractContextManager[None]:
         """Keeps other commands out."""
 
@@ -151,20 +117,6 @@ class RunFolder:
                 raise InputError(f"another command is running in {self.path}; wait for it to end") from None
 
         return ranks.held_by_first(acquire)
-
-    @contextmanager
-    def claim(self, manifest: Manifest) -> Iterator[None]:
-        """Starts the run that `manifest` describes, or takes it up again, and keeps other processes out."""
-        with self.lock():
-            stored = self.check_settings(manifest.settings) or manifest
-            if stored.data_hash != manifest.data_hash:
-                raise InputError(f"{self.path} holds a run on other images or labels; choose another --out")
-            if stored.backbone_hash != manifest.backbone_hash:
-                raise InputError(f"{self.path} holds a run whose backbone had other weights; choose another --out")
-            if not is_run_folder(self.path) or manifest.settings.stages > stored.settings.stages:
-                self.save_manifest(manifest)
-            self.tidy(len(self.results().stages))
-            yield
 
     @ranks.first_only
     def tidy(self, stages: int) -> None:

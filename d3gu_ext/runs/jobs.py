@@ -17,6 +17,7 @@ from d3gu_ext.runs.origin import find_origin
 from d3gu_ext.runs.person import Person
 from d3gu_ext.runs.preparation import Prepared, prepare, take_code
 from d3gu_ext.runs.reporting import leave_report
+from d3gu_ext.runs.resuming import allows_cpu_bf16, as_begun, check_settings, compare_settings
 from d3gu_ext.runs.samplers import find_sampler
 from d3gu_ext.samplers import SAMPLERS, Sampler
 from d3gu_ext.training.backbones import check_same_backbone
@@ -37,7 +38,7 @@ def start(
 ) -> None:
     """Writes nothing until all input is checked. Called again with the same arguments, it goes on."""
     module, sampler = take_code(options)
-    given, known = folder.as_begun(_anchored(parse_settings(options, config, progress.say))), []
+    given, known = as_begun(folder, _anchored(parse_settings(options, config, progress.say))), []
     if given.lists or given.load_from:
         raise InputError("lists and load_from are for experiments; a labelling job reads class folders")
     if origin := find_origin(given, folder):
@@ -51,13 +52,13 @@ def start(
     device, sampler = find_device(settings.device), sampler or find_sampler(settings)
     _check_sizes(settings, dataset, job.audit)
     if stored is None:
-        folder.check_settings(settings)
+        check_settings(folder, settings)
     elif stored.job == job:
-        folder.compare_settings(stored, settings)
+        compare_settings(folder, stored.settings, settings)
     else:
         raise InputError(f"{folder.path} holds another run; use d3gu-run continue, or choose another --out")
     take_in(folder, folders, dataset.classes, sources)  # only to refuse bad answers before the long work
-    cpu_bf16 = folder.allows_cpu_bf16()
+    cpu_bf16 = allows_cpu_bf16(folder)
     prepared = prepare(folder, dataset, settings, device, module, progress, cpu_bf16)
     if stored:
         check_same_backbone(stored.backbone_hash, prepared.backbone_hash)

@@ -1,0 +1,60 @@
+"""Whether a command may take up the run that its folder holds, and what that run keeps from its start."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from d3gu_ext.data.errors import InputError, some
+from d3gu_ext.data.layout import visible
+from d3gu_ext.runs.folder import FREE_SETTINGS, Manifest, RunFolder, is_run_folder
+from d3gu_ext.training.settings import Settings
+
+
+def as_begun(folder: RunFolder, given: Settings) -> Settings:
+    """A run goes on with propagation or without as it began, whatever its recipe now says.
+
+    Whatever else the recipes have changed since the first release hangs on this setting.
+    """
+    if "propagation" in given.model_fields_set or not is_run_folder(folder.path):
+        return given
+    return given.model_copy(update={"propagation": folder.manifest().settings.propagation})
+
+
+def allows_cpu_bf16(folder: RunFolder) -> bool:
+    return not is_run_folder(folder.path) or folder.manifest().cpu_bf16
+
+
+def check_settings(folder: RunFolder, settings: Settings) -> Manifest | None:
+    """Refuses a folder that holds anything but an experiment with these settings. Returns that run's manifest."""
+    path = folder.path
+    if not is_run_folder(path):
+        if path.is_file():
+            raise InputError(f"{path} is a file; --out takes a folder")
+        if path.exists() and (names := [entry.name for entry in visible(path)]):
+            raise InputError(f"{path} is not a run folder, and holds {some(names, 3)}; choose another --out")
+        return None
+    manifest = folder.manifest()
+    if manifest.job:
+        raise InputError(f"{path} holds a labelling job; use d3gu-run continue, or choose another --out")
+    compare_settings(folder, manifest.settings, settings)
+    return manifest
+
+
+def compare_settings(folder: RunFolder, stored: Settings, settings: Settings) -> None:
+    old, new = (given.model_dump(exclude=FREE_SETTINGS) for given in (stored, settings))
+    if changes := [f"{name} {old[name]}, not {new[name]}" for name in old if old[name] != new[name]]:
+        raise InputError(f"{folder.path} holds a run with other settings ({'; '.join(changes)}); choose another --out")
+
+
+@contextmanager
+def claim(folder: RunFolder, manifest: Manifest) -> Iterator[None]:
+    """Starts the experiment that `manifest` describes, or takes it up again, and keeps other processes out."""
+    with folder.lock():
+        stored = check_settings(folder, manifest.settings) or manifest
+        if stored.data_hash != manifest.data_hash:
+            raise InputError(f"{folder.path} holds a run on other images or labels; choose another --out")
+        if stored.backbone_hash != manifest.backbone_hash:
+            raise InputError(f"{folder.path} holds a run whose backbone had other weights; choose another --out")
+        if not is_run_folder(folder.path) or manifest.settings.stages > stored.settings.stages:
+            folder.save_manifest(manifest)
+        folder.tidy(len(folder.results().stages))
+        yield
