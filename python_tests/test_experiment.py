@@ -128,7 +128,11 @@ def test_skipped_images_and_test_images_are_never_picked(tmp_path, out):
     assert {path for stage in run(data, out, skip_broken=True).stages for path in stage.picks} == pool
 
 
-@pytest.mark.parametrize("settings", [*({"recipe": recipe} for recipe in RECIPES), DIANA], ids=str)
+@pytest.mark.parametrize(
+    "settings",
+    [*({"recipe": recipe} for recipe in RECIPES), DIANA, {"objective": "mme"}, {"objective": "shot"}],
+    ids=str,
+)
 def test_labels_that_were_never_picked_change_no_pick_and_no_weight(data, tmp_path, settings):
     write_lists(data)
     honest = run(data, tmp_path / "honest", **settings)
@@ -268,6 +272,8 @@ def test_a_diverging_stage_stops_and_keeps_the_last_good_checkpoint(data, out):
         ({"subsample": 2}, "budget of 3 is above the subsample of 2"),
         ({"sampler": "best"}, "sampler must be one of .*gu-kmeans, .* got 'best'"),
         ({"device": "cuda:99"}, "device 'cuda:99' is not available"),
+        ({"objective": "shot", "bottleneck": 0}, "nothing would train"),
+        ({"load_from": "model.pth"}, "needs the recipe finetune or paper"),
         ({"epochs": 3}, "unknown setting 'epochs'"),
         ({"config": "absent.yaml"}, "cannot read absent.yaml"),
         ({}, r"cannot read 1 image.*\n  shop/blue/00\.png: not an image"),

@@ -58,6 +58,22 @@ def test_a_job_on_other_images_takes_the_last_stage_and_learns_a_new_class(data,
     assert len(classifier(out, 1)) == 4 and len(run.picks) == 3
 
 
+def test_labels_stay_counted_through_a_chain_of_runs(data, out, tmp_path):
+    model, _ = train_and_lose_the_source(data)
+    other = write_domains(tmp_path / "other", attic=9)
+    run = d3.Run.start(other, out=out, from_run=model, **STAGES)
+    with pytest.raises(InputError, match="had learnt labels of some of these images"):
+        d3.experiment(data, out=tmp_path / "back", from_run=out, **STAGES)
+    run.advance(validation=data)
+    assert run.results.stages[-1].validation.images == 9 + 12 - 6
+
+
+def test_a_step_may_hold_a_single_label(data, out):
+    model, _ = train_and_lose_the_source(data, stages=0, cosine_head=True)
+    d3.experiment(data, out=out, from_run=model, propagation=False, **STAGES | {"budget": 1})
+    assert not torch.equal(classifier(out, 1), classifier(out, 0))
+
+
 def test_labels_given_at_the_start_are_trained_on(data, out):
     model, _ = train_and_lose_the_source(data, stages=0)
     d3.Run.start(data, out=out, from_run=model, labels={"shop/red/02.png": "blue"}, **STAGES)

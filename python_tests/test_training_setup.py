@@ -68,6 +68,8 @@ def test_options_override_the_config_file(tmp_path):
     settings = parse_settings({"budget": 7}, config)
     assert (settings.source, settings.targets, settings.stage_lr) == ("2021", ["a", "b"], 0.001)
     assert (settings.budget, settings.loss) == (7, "none")
+    config.write_text("source: a\nbudget_share: 0.5")
+    assert parse_settings({"budget": 7}, config).budget_share is None
 
 
 @pytest.mark.parametrize(

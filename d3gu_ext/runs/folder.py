@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -80,6 +81,10 @@ class Sets(BaseModel):
     sets: dict[str, list[str]]  # the paths of the images that the sampler set apart for training
 
 
+class Inherited(BaseModel):
+    taught: list[str]  # the hashes of the target images whose labels went into the model that a run started from
+
+
 def is_run_folder(path: Path) -> bool:
     return (path / "run.json").is_file()
 
@@ -143,6 +148,13 @@ class RunFolder:
 
     def weights(self, stage: int) -> dict[str, Tensor]:
         return _load(self._checkpoint(stage))
+
+    def save_inherited(self, taught: Iterable[str]) -> None:
+        self._write("inherited.json", Inherited(taught=sorted(taught)))
+
+    def inherited(self) -> set[str]:
+        saved = self._read_if_there("inherited.json", Inherited)
+        return set(saved.taught if saved else ())
 
     def save_unfinished(self, stage: int, state: dict[str, Tensor]) -> None:
         _save(self._unfinished(stage), state)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from d3gu_ext.data import ranks
 from d3gu_ext.data.dataset import SOURCE
@@ -62,14 +63,19 @@ class StageLoop:
     def _learner(self) -> Learner:
         """Built when it is first needed, as building fills the cache."""
         learner = self._prepared.factory.build(self._dataset, self._prepared.hashes, self._progress)
-        stages = self._labeller.results.stages
-        if weights := self._folder.weights(len(stages) - 1) if stages else self._prepared.origin_weights:
-            learner.model.inherit(weights, list(stages[-1].domains) if stages else [], self._dataset.domains[1:])
-            self._known_classes = len(weights["classifier.weight"])
+        if stages := self._labeller.results.stages:
+            self._inherit(learner, self._folder.weights(len(stages) - 1), their_targets=list(stages[-1].domains))
+        elif inheritance := self._prepared.inheritance:
+            self._folder.save_inherited(inheritance.taught)
+            self._inherit(learner, inheritance.weights, their_targets=[])
         elif self._settings.load_from:
             load_official(learner.model, Path(self._settings.load_from).expanduser())
             self._progress.say(f"Stage 0 is the checkpoint {self._settings.load_from}.")
         return learner
+
+    def _inherit(self, learner: Learner, weights: dict[str, Tensor], their_targets: list[str]) -> None:
+        learner.model.inherit(weights, their_targets, self._dataset.domains[SOURCE + 1 :])
+        self._known_classes = len(weights["classifier.weight"])
 
     def _outputs(self) -> Outputs:
         learner = self._learner

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -13,6 +14,11 @@ from d3gu_ext.training.settings import Settings
 
 _OF_THE_MODEL = ("source", "recipe", "image_size", "bottleneck", "cosine_head")
 _DEFAULTS = ("backbone", "min_crop_area", "flip", "backbone_lr_scale")
+
+
+class Inheritance(NamedTuple):
+    weights: dict[str, Tensor]
+    taught: set[str]  # the hashes of the target images whose labels went into them
 
 
 @dataclass(frozen=True)
@@ -36,26 +42,32 @@ class Origin:
             raise InputError("mme has a classifier of its own; give --objective mme to both runs, or to neither")
         return given.model_copy(update=theirs.model_dump(include={*_OF_THE_MODEL, *_DEFAULTS} - chosen))
 
-    def weights(
+    def inheritance(
         self, settings: Settings, backbone_hash: str, images: Collection[bytes], progress: Progress
-    ) -> dict[str, Tensor]:
-        """Of its last stage; or of its first, if it has labels for any of these `images`, which would go uncounted."""
+    ) -> Inheritance:
+        """Its last stage; or its first, if it has labels for any of these `images`, which would go uncounted."""
         folder, manifest = self.folder, self.manifest
         replaced = settings.recipe != "frozen" and settings.backbone == manifest.settings.backbone  # by these weights
         if backbone_hash != manifest.backbone_hash and not replaced:
             raise InputError(f"the backbone is not the one that {folder.path} has: its name or its weights differ")
         stages = (folder.job_results() if manifest.job else folder.results()).stages
         if manifest.job:
-            taught = list(folder.ledger().labels)
+            taught = set(folder.ledger().labels)
         else:
-            taught = [label.sha256 for number in range(1, len(stages)) for label in folder.labels(number) or []]
-        if set(map(bytes.fromhex, taught)).isdisjoint(images):
+            taught = {label.sha256 for number in range(1, len(stages)) for label in folder.labels(number) or []}
+        inherited, ours = folder.inherited(), {image.hex() for image in images}
+        if inherited & ours:
+            raise InputError(
+                f"{folder.path} started from {manifest.settings.from_run}, whose model had learnt labels of some of "
+                "these images; start from that run"
+            )
+        if not taught & ours:
             progress.say(f"Stage 0 is stage {len(stages) - 1} of {folder.path}.")
-            return folder.weights(len(stages) - 1)
+            return Inheritance(folder.weights(len(stages) - 1), inherited | taught)
         if stages[0].labels:
             raise InputError(f"{folder.path} had labels for some of these images from its start; continue that run")
         progress.say(f"Stage 0 is stage 0 of {folder.path}, as its later ones have labels for some of these images.")
-        return folder.weights(0)
+        return Inheritance(folder.weights(0), inherited)
 
 
 def find_origin(settings: Settings, own: RunFolder) -> Origin | None:

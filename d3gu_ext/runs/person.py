@@ -32,12 +32,12 @@ class Person:
         asked = {question.sha256 for question in folder.all_questions() if question.purpose == "audit"}
         audited, answered = asked | set(self._ledger.audited), self._ledger.labels.keys()
         self._in_source = {self._hashes[row] for row in dataset.train_rows(SOURCE)}
-        ever_in_source = self._in_source | set(self._ledger.in_source)
+        pretrained_on = self._in_source | set(self._ledger.in_source) | folder.inherited()
         taught = {image for image in answered - audited if self._ledger.labels[image].label not in NO_CLASS}
 
         # No picture is scored that the weights have ever been taught the class of.
         tests = [row for row, sample in enumerate(dataset.samples) if sample.test]
-        validation = self._first_copies(tests, without=ever_in_source | taught)
+        validation = self._first_copies(tests, without=pretrained_on | taught)
         self._validation = {row: dataset.samples[row].label for row in validation.values()}
 
         self._row_of = self._first_copies(self._oldest_domains_first(), without=self._in_source | validation.keys())
@@ -47,7 +47,7 @@ class Person:
         self._usable = sorted(row for row in self._row_of.values() if self._answers.get(row) != UNUSABLE)
 
         # The lowest lots make a random sample that stays the same, and takes in its share of new images.
-        ineligible = (answered - audited) | ever_in_source
+        ineligible = (answered - audited) | pretrained_on
         self._audit = heapq.nsmallest(
             min(audit_size, len(self._usable) // 2),
             (row for row in self._usable if self._hashes[row] not in ineligible),

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from d3gu_ext.data import ranks
 from d3gu_ext.data.dataset import Dataset
@@ -13,7 +13,7 @@ from d3gu_ext.data.errors import InputError
 from d3gu_ext.data.inspection import inspect_images
 from d3gu_ext.data.progress import Progress
 from d3gu_ext.runs.folder import RunFolder
-from d3gu_ext.runs.origin import find_origin
+from d3gu_ext.runs.origin import Inheritance, find_origin
 from d3gu_ext.runs.samplers import name_of
 from d3gu_ext.samplers import Sampler
 from d3gu_ext.training.backbones import MODULE, backbone_of
@@ -28,7 +28,7 @@ class Prepared:
     hashes: list[bytes]  # by row
     backbone_hash: str
     factory: LearnerFactory
-    origin_weights: dict[str, Tensor] | None  # of the run that this one starts from, until it has a stage of its own
+    inheritance: Inheritance | None  # from the run that this one starts from, until it has a stage of its own
 
 
 def take_code(settings: dict[str, Any]) -> tuple[nn.Module | None, Sampler | None]:
@@ -53,6 +53,7 @@ def prepare(
     """Loads the backbone, which may mean a download, and then reads every image."""
     if len(set(ranks.gathered((folder.path.resolve(), settings.model_dump_json(exclude={"device"}))))) > 1:
         raise InputError("under torchrun the ranks share one run, and must all be given the same folder and settings")
+    _check_model(settings)
     for line in dataset.describe():
         progress.say(line)
     backbone = backbone_of(settings, module)
@@ -66,5 +67,14 @@ def prepare(
     dataset, hashes = inspect_images(dataset, factory.cache.positions(), settings.skip_broken, progress)
     factory.cache.check_space(hashes)
     origin = None if folder.has_model() else find_origin(settings, folder)
-    weights = origin.weights(settings, backbone.fingerprint, hashes, progress) if origin else None
-    return Prepared(dataset, hashes, backbone.fingerprint, factory, weights)
+    inheritance = origin.inheritance(settings, backbone.fingerprint, hashes, progress) if origin else None
+    return Prepared(dataset, hashes, backbone.fingerprint, factory, inheritance)
+
+
+def _check_model(settings: Settings) -> None:
+    if settings.recipe != "frozen":
+        return
+    if settings.load_from:
+        raise InputError("load_from brings a trained backbone, and so needs the recipe finetune or paper, not frozen")
+    if settings.objective == "shot" and not (settings.bottleneck or settings.cosine_head):
+        raise InputError("shot fixes the classifier, so with a frozen backbone and bottleneck 0 nothing would train")

@@ -29,6 +29,8 @@ class Learner:
     def training_features(self, inputs: Tensor, size: int) -> Tensor:
         """The features [size, bottleneck] of a whole batch, from the inputs of this rank's share."""
         model = self.model
+        if model.training != (size > 1):  # BatchNorm cannot take the statistics of a single row
+            model.train(size > 1)
         own = model.bottleneck((self.compiled_backbone or model.backbone)(inputs))
         return model.activation(whole_batch(own, size))
 

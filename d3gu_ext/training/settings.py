@@ -146,6 +146,8 @@ def parse_settings(
 ) -> Settings:
     """The settings of the YAML file `config`, overridden by those `given`."""
     from_file = _read_config(config, given, say) if config else {}
+    if "budget" in given:
+        from_file.pop("budget_share", None)  # it would take the budget's place
     try:
         return Settings.model_validate({**from_file, **given})
     except ValidationError as error:
