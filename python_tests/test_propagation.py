@@ -12,7 +12,7 @@ from sklearn.neighbors import kneighbors_graph
 from d3gu_ext.data.dataset import UNKNOWN, Dataset, Sample
 from d3gu_ext.training import graph as graphs
 from d3gu_ext.training.batches import TrainingSet
-from d3gu_ext.training.graph import Graph, mutual_graph, nearest_by_cosine
+from d3gu_ext.training.graph import Graph, link_rows, nearest_by_cosine
 from d3gu_ext.training.inputs import Features
 from d3gu_ext.training.learner import Learner
 from d3gu_ext.training.model import Model, Standardise
@@ -23,16 +23,17 @@ from d3gu_ext.training.trainer import Trainer
 
 
 def dense(graph):
-    return torch.zeros(len(graph.index), len(graph.index)).scatter_add(1, graph.index, graph.weights)
+    return torch.zeros(len(graph.nearest), len(graph.nearest)).scatter_add(1, graph.nearest.cpu(), graph.weights.cpu())
 
 
-def test_links_are_mutual_neighbours_weighted_by_the_cubed_cosine(form):
+def test_links_go_to_the_nearest_by_cosine_and_weigh_its_cube(form):
     features = torch.randn(200, 12) + 3
     unit = F.normalize(features - features.mean(0)).double()
-    near = torch.from_numpy(kneighbors_graph(unit, 5).toarray())
-    expected = F.normalize(near * near.T * (unit @ unit.T) ** 3, p=1).float()
-    graph = mutual_graph(form(features), 5)
-    torch.testing.assert_close(dense(Graph(*(part.cpu() for part in graph))), expected, atol=1e-4, rtol=0)
+    chosen = (torch.from_numpy(kneighbors_graph(unit, 5).toarray()) * (unit @ unit.T) ** 3).float()
+    graph = link_rows(form(features), 5)
+    both_ways = graph.averager()(form(torch.eye(200))).cpu()
+    torch.testing.assert_close(both_ways, F.normalize(chosen + chosen.T, p=1), atol=1e-4, rtol=0)
+    torch.testing.assert_close(dense(graph.mutual()), F.normalize(chosen * (chosen.T > 0), p=1), atol=1e-4, rtol=0)
 
 
 def test_the_search_within_cells_finds_nearly_all_neighbours_and_each_once(monkeypatch):
@@ -56,10 +57,10 @@ def test_the_search_within_cells_takes_many_copies_of_few_rows(monkeypatch):
 
 
 def test_beliefs_solve_the_linear_system():
-    graph, own = mutual_graph(torch.randn(120, 5), 5), torch.randn(120, 70).softmax(1)  # several blocks of classes
+    graph, own = link_rows(torch.randn(120, 5), 5), torch.randn(120, 70).softmax(1)  # several blocks of classes
     labels = torch.randint(70, (120,)).where(torch.arange(120) % 3 == 0, UNKNOWN)
     known = (labels != UNKNOWN)[:, None]
-    system = torch.eye(120) - 0.9 * dense(graph) * ~known
+    system = torch.eye(120) - 0.9 * F.normalize(dense(graph) + dense(graph).T, p=1) * ~known
     expected = torch.linalg.solve(system, torch.where(known, F.one_hot(labels.relu(), 70), 0.1 * own))
     beliefs = propagate(graph, own, labels)
     torch.testing.assert_close(beliefs, expected, atol=0.005, rtol=0)
@@ -76,7 +77,7 @@ def test_trust_follows_cohens_kappa(changed):
 
 
 def test_a_model_that_calls_everything_one_class_is_not_trusted():
-    graph, everywhere = mutual_graph(torch.randn(50, 4), 5), torch.ones(50, dtype=torch.bool)
+    graph, everywhere = link_rows(torch.randn(50, 4), 5), torch.ones(50, dtype=torch.bool)
     assert trust(graph, torch.full((50,), 2), everywhere) == 0
 
 

@@ -1,7 +1,8 @@
 """The graph that links each image to those most like it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -21,25 +22,34 @@ _SAMPLE_PER_CELL = 20  # rows that the cells' centres are fitted to
 
 
 class Graph(NamedTuple):
-    index: Tensor  # [N, K] int64, each row's nearest other rows
-    weights: Tensor  # [N, K]; a row's add up to 1, or to 0 if it has no link
+    nearest: Tensor  # [N, K] int64, each row's nearest other rows
+    weights: Tensor  # [N, K]
 
-    def average(self, values: Tensor) -> Tensor:
-        """For each row, the weighted mean of `values` [N, C] over its links."""
-        return F.embedding_bag(self.index, values, mode="sum", per_sample_weights=self.weights)
+    def averager(self) -> Callable[[Tensor], Tensor]:
+        """From values [N, C] to each row's weighted mean over its links, which run both ways; 0 if it has none."""
+        rows, nearest = torch.arange(len(self.nearest), device=self.nearest.device), self.nearest.flatten()
+        own = rows.repeat_interleave(self.nearest.shape[1])
+        starts, order = torch.cat([own, nearest]).sort(stable=True)
+        ends, weights = torch.cat([nearest, own])[order], self.weights.flatten().repeat(2)[order]
+        # Unlike a sparse product, it adds in a fixed order on every device.
+        total = partial(F.embedding_bag, ends, offsets=torch.searchsorted(starts, rows), mode="sum")
+        degrees = total(weights.new_ones(len(rows), 1), per_sample_weights=weights).flatten()
+        return partial(total, per_sample_weights=weights / degrees.clamp_min(1e-12)[starts])
+
+    def mutual(self) -> "Graph":
+        """Only the links that both ends chose, and each row's scaled to add up to 1."""
+        rows = torch.arange(len(self.nearest), device=self.nearest.device)
+        chosen_back = (self.nearest[self.nearest] == rows[:, None, None]).any(2)
+        return Graph(self.nearest, F.normalize(self.weights * chosen_back, p=1))
 
 
-def mutual_graph(features: Tensor, count: int) -> Graph:
-    """Links two rows of `features` [N, D], with the weight cos³, if each is among the other's `count` nearest.
-
-    One-sided links are left out: they run from outliers and rare classes into the dense classes beside them.
-    """
+def link_rows(features: Tensor, count: int) -> Graph:
+    """Links each row of `features` [N, D] to its `count` nearest by cosine, with the weight cos³."""
     if len(features) == 1:
         return Graph(features.new_zeros(1, 1, dtype=torch.int64), features.new_zeros(1, 1))
     unit = features - features.mean(0)  # a backbone's features may all point much the same way
-    index, cosines = nearest_by_cosine(F.normalize(unit, out=unit), min(count, len(features) - 1))
-    mutual = (index[index] == torch.arange(len(index), device=index.device)[:, None, None]).any(2)
-    return Graph(index, F.normalize(cosines.relu() ** 3 * mutual, p=1))
+    nearest, cosines = nearest_by_cosine(F.normalize(unit, out=unit), min(count, len(features) - 1))
+    return Graph(nearest, cosines.relu() ** 3)
 
 
 def nearest_by_cosine(unit: Tensor, count: int) -> tuple[Tensor, Tensor]:

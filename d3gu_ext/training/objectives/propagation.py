@@ -9,12 +9,12 @@ from torch import Tensor
 from d3gu_ext.data.dataset import UNKNOWN
 from d3gu_ext.ops.numerics import chunks
 from d3gu_ext.training.batches import Part, join, unlabelled_part
-from d3gu_ext.training.graph import Graph, mutual_graph
+from d3gu_ext.training.graph import Graph, link_rows
 from d3gu_ext.training.learner import Learner
 from d3gu_ext.training.model import Model
 from d3gu_ext.training.objectives.contract import Batch, Objective
 
-_NEIGHBOURS = 5
+NEIGHBOURS = 5
 _FROM_LINKS = 0.9  # a belief's share; the rest is the row's own prediction
 _ITERATIONS = 30
 _CLASSES_AT_ONCE = 32
@@ -36,19 +36,19 @@ class Propagation(Objective):
         """The state holds the graph and, by row of the data set, the class to learn and its weight."""
         rows = join(self.data.domains)
         features = learner.backbone_features(rows)
-        parts = (features[part] for part in chunks(*features.shape, learner.device))
+        parts = (features[part] for part in chunks(len(rows), learner.model.dim, learner.device))
         predictions = torch.cat([learner.model.classifier(learner.features_from(part)).softmax(1) for part in parts])
         if learner.frozen and self.state:
-            graph = Graph(self.state["index"], self.state["weights"])
+            graph = Graph(self.state["nearest"], self.state["weights"])
         else:
-            graph = mutual_graph(features, _NEIGHBOURS)
+            graph = link_rows(features, NEIGHBOURS)
 
         places, labels, domains = (
             torch.from_numpy(values).to(learner.device)
             for values in (rows, self.data.row_labels[rows], self.data.row_domains[rows])
         )
-        predicted = predictions.argmax(1)
-        trusts = torch.stack([trust(graph, predicted, domains == each) for each in range(len(self.data.domains))])
+        predicted, mutual = predictions.argmax(1), graph.mutual()
+        trusts = torch.stack([trust(mutual, predicted, domains == each) for each in range(len(self.data.domains))])
         belief, classes = propagate(graph, predictions, labels).max(1)
         by_place = {"classes": classes, "emphasis": trusts[domains] * (belief > _SURE)}
         size = len(self.data.row_labels)
@@ -65,19 +65,15 @@ class Propagation(Objective):
 
 
 def propagate(graph: Graph, predictions: Tensor, labels: Tensor) -> Tensor:
-    """Overwrites the `predictions` p [N, C] with the beliefs q = 0.9 Wq + 0.1 p, in which rows keep known `labels` [N].
-
-    A row with no link is left with a tenth of its prediction, so it is never sure.
-    """
+    """Overwrites the `predictions` p [N, C] with beliefs q = 0.9 Wq + 0.1 p, holding rows at known `labels` [N]."""
     known = labels != UNKNOWN
     predictions[known] = 0
     predictions[known, labels[known]] = 1
-    from_links = _FROM_LINKS * ~known[:, None]
-    damped = Graph(graph.index, from_links * graph.weights)
+    from_links, average = _FROM_LINKS * ~known[:, None], graph.averager()
     for block in predictions.split(_CLASSES_AT_ONCE, dim=1):  # classes spread independently, which bounds the scratch
         beliefs, own = block.contiguous(), (1 - from_links) * block
         for _ in range(_ITERATIONS):
-            beliefs = damped.average(beliefs).add_(own)
+            beliefs = average(beliefs).mul_(from_links).add_(own)
         block.copy_(beliefs)
     return predictions
 
@@ -89,7 +85,7 @@ def trust(graph: Graph, predicted: Tensor, among: Tensor) -> Tensor:
     in place. Chance is that of these rows' own mix of classes, so a model that calls everything one class earns none.
     """
     own, weights = predicted[among], graph.weights[among]
-    agreement = (weights * (predicted[graph.index[among]] == own[:, None])).sum() / weights.sum()
+    agreement = (weights * (predicted[graph.nearest[among]] == own[:, None])).sum() / weights.sum()
     chance = (own.bincount() / len(own)).square().sum()
     kappa = ((agreement - chance) / (1 - chance)).nan_to_num(0)  # no link, or only one class
     return ((kappa - _NO_TRUST) / (_FULL_TRUST - _NO_TRUST)).clamp(0, 1)
