@@ -62,6 +62,23 @@ def test_short_schedules_grow_with_the_source_and_the_budget(source_images, give
     assert (settings.pretrain_steps, settings.stage_steps) == steps
 
 
+@pytest.mark.parametrize(
+    ("given", "steps"),
+    [({"recipe": "paper"}, 60 * 100), ({"recipe": "paper", "objective": "diana"}, 2 * 200), ({"stage_epochs": 3}, 300)],
+)
+def test_with_no_source_an_epoch_is_a_pass_over_the_pool(given, steps):
+    samples, classes = [Sample("", 1, 0, True, True)] * 6400, [str(label) for label in range(31)]
+    dataset = Dataset(Path(), ["dslr", "amazon"], classes, samples, [], source_free=True)
+    assert with_recipe(parse_settings({"from_run": "model", **given}), dataset).stage_steps == steps
+
+
+@pytest.mark.parametrize(("domains", "classes"), [("real,clipart", 345), ("art,clipart", 65)])
+def test_the_users_epochs_beat_dianas_recipe(domains, classes):
+    given = {"recipe": "paper", "objective": "diana", "source_batch": 64, "pretrain_epochs": 1, "stage_epochs": 3}
+    settings = settings_for(domains, 6400, classes, **given)
+    assert (settings.pretrain_steps, settings.stage_steps, settings.labelled_epochs) == (100, 300, None)
+
+
 def test_options_override_the_config_file(tmp_path):
     config = tmp_path / "c.yaml"
     config.write_bytes(b"\xef\xbb\xbfsource: 2021\r\ntargets: a, b\r\nstage-lr: 1e-3\r\nbudget: 5\r\nloss: none\r\n")

@@ -84,7 +84,7 @@ def predict(
     if not hashes:
         raise InputError(f"no image in {images} can be read")
     paths = [root / name for name in hashes]
-    if model.predictor.frozen:  # the cache has the run's own images already
+    if model.predictor.frozen:  # the cache has the run's own images, if it encoded them in fp32
         positions = cache.fill(paths, list(hashes.values()), progress, "Encoding").tolist()
         best = ranks.shared_out(lambda own: _best(_from_cache(model, cache, own)), positions)
     else:

@@ -69,8 +69,10 @@ def with_recipe(settings: Settings, dataset: Dataset) -> Settings:
     """`settings`, with the recipe's value for all that the user did not give. A value filled first stays."""
     benchmark = recognise(dataset) if settings.recipe == "paper" else None
     if settings.recipe == "paper" and settings.objective == "diana":
-        published = diana_recipes.domain_net if benchmark is DOMAIN_NET else diana_recipes.office_home
-        settings = _filled(settings, published(dataset))
+        if benchmark is DOMAIN_NET:
+            settings = _filled(settings, diana_recipes.domain_net(settings))
+        else:
+            settings = _filled(settings, diana_recipes.office_home(dataset))
     settings = _filled(settings, _FIXED[settings.recipe] | (benchmark.settings if benchmark else {}))
     # A published method runs as it was published.
     settings = _filled(settings, {"propagation": settings.recipe != "paper" and settings.objective == "d3gu"})
@@ -80,19 +82,20 @@ def with_recipe(settings: Settings, dataset: Dataset) -> Settings:
         budget = max(1, int(settings.budget_share * len(dataset.pool_rows())))
         settings = settings.model_copy(update={"budget": budget})
 
-    epoch = max(1, len(dataset.train_rows(SOURCE)) // settings.source_batch)
+    rows = dataset.pool_rows() if dataset.source_free else dataset.train_rows(SOURCE)
+    epoch = max(1, len(rows) // settings.source_batch)
     in_epochs = {"pretrain_steps": settings.pretrain_epochs, "stage_steps": settings.stage_epochs}
     settings = _filled(settings, {name: epochs * epoch for name, epochs in in_epochs.items() if epochs})
     if settings.recipe == "paper":
-        schedule = _published_schedule(benchmark, dataset.domains[SOURCE], epoch)
+        schedule = _published_schedule(benchmark, dataset, epoch)
     else:
         schedule = _short_schedule(settings, dataset, epoch)
     return _filled(settings, {**schedule, "targets": dataset.domains[1:]})
 
 
-def _published_schedule(benchmark: Benchmark | None, source: str, epoch: int) -> dict[str, int]:
-    if benchmark:
-        pretrain, stage = (epochs * epoch for epochs in benchmark.epochs[plain_name(source)])
+def _published_schedule(benchmark: Benchmark | None, dataset: Dataset, epoch: int) -> dict[str, int]:
+    if benchmark and not dataset.source_free:  # its epochs suit the size of each source
+        pretrain, stage = (epochs * epoch for epochs in benchmark.epochs[plain_name(dataset.domains[SOURCE])])
     else:  # OfficeHome's epochs, kept within the lengths of Office-31's and DomainNet's runs
         pretrain = min(max(120 * epoch, 5_000), 60_000)
         stage = pretrain // 2
