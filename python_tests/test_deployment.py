@@ -25,7 +25,7 @@ def data(tmp_path):
     "settings", [{"recipe": "frozen", "cosine_head": True}, {"recipe": "finetune"}, {"recipe": "paper"}], ids=str
 )
 def test_onnxruntime_agrees_with_predict(data, tmp_path, settings):
-    run = start(data, tmp_path / "run", **settings, add_classes=["é"])
+    run = start(data, tmp_path / "run", **settings, precision="fp32", add_classes=["é"])
     run.add_labels(add_classes=["not yet trained"])
     images = shutil.move(data / "street", tmp_path / "images")
     shutil.rmtree(data)
@@ -51,6 +51,13 @@ def test_an_experiments_predictions_have_the_accuracy_that_it_reports(tmp_path, 
     predictions = d3.Run.open(tmp_path / "run").predict(data / "shop")
     accuracy = 100 * fmean(each.path.startswith(each.label) for each in predictions)
     assert accuracy == pytest.approx(results.stages[-1].domains["shop"].accuracy) and accuracy < 100
+
+
+def test_predict_finds_the_images_that_a_run_encoded_in_bf16(data, out, monkeypatch):
+    monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: True)
+    run = start(data, out)
+    monkeypatch.delattr("d3gu_ext.data.cache.decode")
+    assert len(run.predict(data / "street")) == 12
 
 
 def test_predict_keeps_names_as_text_and_overwrites_only_predictions(data, tmp_path):

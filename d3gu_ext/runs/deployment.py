@@ -27,7 +27,7 @@ from d3gu_ext.runs.folder import RunFolder
 from d3gu_ext.runs.preparation import take_code
 from d3gu_ext.training.backbones import Backbone, backbone_of, check_same_backbone
 from d3gu_ext.training.caches import feature_cache
-from d3gu_ext.training.devices import find_device, seeded, torch_defaults
+from d3gu_ext.training.devices import find_device, seeded, torch_defaults, uses_bf16
 from d3gu_ext.training.predictor import Predictor
 from d3gu_ext.training.settings import parse_settings
 
@@ -47,6 +47,7 @@ class TrainedModel:
     backbone: Backbone
     classes: list[str]
     device: torch.device
+    bf16: bool  # whether a frozen backbone encodes in it, as it would for the run
 
 
 def load_model(folder: RunFolder, results: Results | JobResults, options: dict[str, Any]) -> TrainedModel:
@@ -59,7 +60,9 @@ def load_model(folder: RunFolder, results: Results | JobResults, options: dict[s
     check_same_backbone(manifest.backbone_hash, backbone.fingerprint)
     with seeded(0):  # new layers draw random numbers, which must not be the caller's
         predictor = Predictor(backbone, weights, settings)
-    return TrainedModel(predictor, backbone, manifest.classes[: len(weights["classifier.weight"])], device)
+    classes = manifest.classes[: len(weights["classifier.weight"])]
+    bf16 = predictor.frozen and uses_bf16(settings.precision, device, on_cpu=manifest.cpu_bf16)
+    return TrainedModel(predictor, backbone, classes, device, bf16)
 
 
 @torch_defaults()
@@ -79,12 +82,12 @@ def predict(
         progress.say(note)
 
     model = load()
-    cache = feature_cache(model.backbone, model.device, bf16=False)
+    cache = feature_cache(model.backbone, model.device, all(ranks.gathered(model.bf16)))
     hashes = readable_images(root, names, cache.positions(), skip_broken, progress)
     if not hashes:
         raise InputError(f"no image in {images} can be read")
     paths = [root / name for name in hashes]
-    if model.predictor.frozen:  # the cache has the run's own images, if it encoded them in fp32
+    if model.predictor.frozen:  # the cache has the run's own images already
         positions = cache.fill(paths, list(hashes.values()), progress, "Encoding").tolist()
         best = ranks.shared_out(lambda own: _best(_from_cache(model, cache, own)), positions)
     else:
