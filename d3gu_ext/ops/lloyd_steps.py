@@ -69,8 +69,5 @@ class LloydSteps:
             self._take(nearest(points, centres))
         elif len(exposed):
             index, distance, runner_up = nearest(points, centres, exposed)
-            self.labels[exposed], self._upper[exposed], self._lower[exposed] = (
-                index,
-                distance.sqrt_(),
-                runner_up.sqrt_(),
-            )
+            self.labels[exposed] = index
+            self._upper[exposed], self._lower[exposed] = distance.sqrt_(), runner_up.sqrt_()
