@@ -115,8 +115,6 @@ def official_settings(
     settings = {"recipe": "paper", **_model(file), **_training(file), **_sampling(file, given)}
     settings = {name: value for name, value in settings.items() if value is not None}
     settings |= _checkpoint(file, settings, given) | _data(file, given)
-    if "budget" in given:
-        settings.pop("budget_share", None)
     if file.problems:
         raise InputError(f"{path} asks for what d3gu_ext cannot do:{listing(file.problems)}")
     say(f"Read {path} as a file of the official D³GU code.{listing(file.notes)}")
