@@ -45,14 +45,14 @@ def test_folders_as_cameras_archivers_and_notebooks_leave_them(tmp_path):
     clutter = ["__MACOSX/s/mug/1.png", "s/images/mug/._a.jpg", "t/t/.ipynb_checkpoints/1.png", ".git/x/1.png"]
     write(tmp_path, [*wanted, *clutter, "s/images/cover.png"], README="Photographs of 2019\nSee cover.png\n")
     (tmp_path / "t/t/mug/Thumbs.db").touch()
-    (tmp_path / "t/t/mug/2.HEIC").touch()
+    (tmp_path / "t/t/mug/2.CR2").touch()
     (tmp_path / "t/t/mug/back").symlink_to(tmp_path / "t")
     dataset = find_dataset(tmp_path, "s")
     assert dataset.domains == ["s", "t"]
     assert labels_of(dataset) == wanted
     assert dataset.notes == [
         "Left out 1 image in no class folder: s/images/cover.png",
-        "Left out 1 file of no known image type: t/t/mug/2.HEIC",
+        "Left out 1 file of no known image type (1 .cr2): t/t/mug/2.CR2",
     ]
 
 

@@ -11,9 +11,10 @@ import numpy as np
 
 from d3gu_ext.data.errors import InputError, count, some
 from d3gu_ext.data.folders import read_folders
-from d3gu_ext.data.layout import Reading, Split, subfolders
+from d3gu_ext.data.layout import Known, Reading, Split, folded, subfolders
 from d3gu_ext.data.lists import find_lists, read_lists
 
+MOST_CLASSES = 100_000
 SOURCE = 0
 UNKNOWN = -1  # the class of an unlabelled image, or the domain of a validation image
 
@@ -44,6 +45,10 @@ class Dataset:
                 raise InputError(f"domain {name} has no images; add some, or leave it out by naming the targets")
             if domain != SOURCE and self.labelled and not len(self.test_rows(domain)):
                 raise InputError(f"the test set of domain {name} has no images")
+        if len(self.classes) > MOST_CLASSES:
+            raise InputError(
+                f"there are {len(self.classes):,} classes ({some(self.classes, 3)}), and the limit is {MOST_CLASSES:,}"
+            )
         if len(self.classes) < 2:
             raise InputError(f"there is only one class, {self.classes[0]}; expected {self.root / 'DOMAIN' / 'CLASS'}")
 
@@ -96,26 +101,39 @@ def find_dataset(
     ignore: Callable[[Path], bool] = lambda _: False,
     lists: str | None = None,
     model_classes: Sequence[str] = (),
+    known: Known | None = None,
 ) -> Dataset:
     """The images under `root`: those of its list files if it has any, else those of its folders, but for `ignore`.
 
     `lists` is the folder of the list files, if that is another. With the `model_classes` of a trained model, the
     source is not read and need not be there.
     """
-    root, folder = _images_and_lists(root, lists)
-    files, source_free = find_lists(folder), bool(model_classes)
+    source_free, known = bool(model_classes), known or Known()
+    known = replace(known, classes=known.classes or model_classes)
+    root, folder = _images_and_lists(root if source_free or lists else unpacked(root, ignore, source), lists)
+    files = find_lists(folder)
     where = f"the list files in {folder}" if files else f"the folders in {root}"
     domains = choose_domains(list(files) or _domain_folders(root, ignore), source, targets, where, source_free)
     to_read = domains[SOURCE + 1 :] if source_free else domains
-    reading = read_lists(root, folder, files, to_read) if files else read_folders(root, to_read)
+    reading = read_lists(root, folder, files, to_read) if files else read_folders(root, to_read, known)
     if source_free:
         reading = _for_model(reading, source, model_classes)
     return Dataset(root, domains, reading.classes, _samples(reading), reading.notes, source_free=source_free)
 
 
 def find_domains(root: Path, ignore: Callable[[Path], bool], lists: str | None = None) -> list[str]:
-    root, folder = _images_and_lists(root, lists)
+    root, folder = _images_and_lists(root if lists else unpacked(root, ignore), lists)
     return list(find_lists(folder)) or _domain_folders(root, ignore)
+
+
+def unpacked(root: Path, ignore: Callable[[Path], bool], source: str | None = None) -> Path:
+    """`root`, or the lone folder in it that holds the domains, as unpacking an archive leaves them."""
+    require_folder(root, "data")
+    inner = root
+    while not find_lists(inner) and len(names := _domain_folders(inner, ignore)) == 1:
+        inner /= names[0]
+    domains = list(find_lists(inner)) or _domain_folders(inner, ignore)
+    return inner if domains and (source is None or as_found(source, domains) in domains) else root
 
 
 def _images_and_lists(root: Path, lists: str | None) -> tuple[Path, Path]:
@@ -132,7 +150,7 @@ def _images_and_lists(root: Path, lists: str | None) -> tuple[Path, Path]:
 
 def _for_model(targets: Reading, source: str, classes: Sequence[str]) -> Reading:
     """With an empty source, and with the model's classes first."""
-    new = [name for name in targets.classes if name not in set(classes)]
+    new = list(dict.fromkeys([*classes, *targets.classes]))[len(classes) :]
     if new == targets.classes:
         raise InputError(f"the model knows the classes {some(classes, 3)}, but the targets have {some(new, 3)}")
     notes = [f"The targets have classes that the model lacks, to be learnt from picks alone: {some(new)}"] * bool(new)
@@ -152,7 +170,8 @@ def require_folder(path: Path, role: str) -> None:
 def choose_domains(
     found: list[str], source: str, targets: Sequence[str] | None, where: str, source_free: bool
 ) -> list[str]:
-    chosen = [source, *([name for name in found if name != source] if targets is None else targets)]
+    source, named = as_found(source, found), [as_found(name, found) for name in targets or ()]
+    chosen = [source, *([name for name in found if name != source] if targets is None else named)]
     for name in chosen:
         if name not in found and not (source_free and name == source):
             raise InputError(f"unknown domain {name!r}; {where} give {some(found, 30) or 'no domains'}")
@@ -161,6 +180,12 @@ def choose_domains(
     if len(chosen) < 2:
         raise InputError(f"there is no target domain; {where} give {some(found) or 'no domains'}")
     return chosen
+
+
+def as_found(typed: str, found: Sequence[str]) -> str:
+    """The domain's own spelling of a name that was typed in another case or Unicode form."""
+    alike = [name for name in found if folded(name) == folded(typed)]
+    return alike[0] if len(alike) == 1 else typed
 
 
 def _samples(reading: Reading) -> list[Sample]:

@@ -1,11 +1,19 @@
 """What the two layouts of a data folder, class folders and list files, have in common."""
 
-from collections.abc import Callable, Iterator
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-IMAGE_SUFFIXES = ("jpg", "jpeg", "jfif", "png", "bmp", "gif", "tif", "tiff", "webp", "avif", "ppm", "pgm")
-_SYSTEM_NAMES = ("__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini")
+HEIF_SUFFIXES = ("heic", "heif", "hif")
+IMAGE_SUFFIXES = (
+    *("jpg", "jpeg", "jfif", "png", "bmp", "gif", "tif", "tiff", "webp", "avif", "ppm", "pgm"),
+    *HEIF_SUFFIXES,
+)
+_SYSTEM_NAMES = {
+    *("__macosx", "icon\r", "__pycache__", "lost+found", "@eadir", "#recycle", "#snapshot", "@recycle"),
+    *("thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "system volume information"),
+}
 
 Labels = dict[str, str]  # an image's name, which is its path from the data folder, to the name of its class
 
@@ -16,6 +24,14 @@ class Split:
 
     train: Labels
     test: Labels | None = None
+
+
+@dataclass(frozen=True)
+class Known:
+    """What a run has settled already about how its folders are read."""
+
+    classes: Sequence[str] = ()
+    heif: bool = True  # an experiment from before these files could be read goes on without them
 
 
 @dataclass
@@ -45,12 +61,20 @@ def is_image(path: Path) -> bool:
     return path.suffix[1:].lower() in IMAGE_SUFFIXES
 
 
-def files_below(folder: Path, ignore: Callable[[Path], bool] = lambda _: False) -> Iterator[Path]:
-    """The files at any depth, but for those in folders to `ignore`."""
+def folded(name: str) -> str:
+    """The same for names that differ only in letter case, or in how a system spells accents."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def files_below(
+    folder: Path, ignore: Callable[[Path], bool] = lambda _: False, above: Sequence[Path] = ()
+) -> Iterator[Path]:
+    """The files at any depth, but for those in folders to `ignore`. `above` are the folders that led here."""
+    way = [*above, folder.resolve()]
     for entry in visible(folder):
         if not entry.is_dir():
             yield entry
             continue
-        link_in_a_circle = entry.is_symlink() and folder.resolve().is_relative_to(entry.resolve())
+        link_in_a_circle = entry.is_symlink() and any(step.is_relative_to(entry.resolve()) for step in way)
         if not (link_in_a_circle or ignore(entry)):
-            yield from files_below(entry, ignore)
+            yield from files_below(entry, ignore, way)

@@ -8,7 +8,7 @@ from pathlib import Path
 from d3gu_ext.data.dataset import SOURCE, UNKNOWN, Dataset, Sample, choose_domains, require_folder
 from d3gu_ext.data.errors import InputError, count, some
 from d3gu_ext.data.folders import image_names, read_folders
-from d3gu_ext.data.layout import Labels, subfolders
+from d3gu_ext.data.layout import Known, Labels, subfolders
 
 
 @dataclass(frozen=True)
@@ -64,12 +64,9 @@ class Folders:
     def _source(self, known: Sequence[str], notes: list[str]) -> Labels:
         if self.source_free:
             return {}
-        reading = read_folders(self.root, [self.source])
+        reading = read_folders(self.root, self._domains(targets=None)[:1], Known(known))
         notes += reading.notes
-        # A folder that differs from a known class only in letter case is that class, unless both folders are there.
-        spelling = {name.casefold(): name for name in known if name not in reading.classes}
-        meant = {name: name if name in known else spelling.get(name.casefold(), name) for name in reading.classes}
-        labels = {image: meant[name] for image, name in reading.domains[self.source].train.items()}
+        [labels] = [split.train for split in reading.domains.values()]
         if self.validation and self.validation.is_relative_to(self.root):
             prefix = f"{self.validation.relative_to(self.root).as_posix()}/"
             return {name: label for name, label in labels.items() if not name.startswith(prefix)}
@@ -90,7 +87,7 @@ def _validation_samples(folder: Path, domains: list[str], index_of: dict[str, in
     below = {entry.name for name in inner for entry in subfolders(folder / name)}
     by_domain = (set(inner) & set(domains[1:]) or below & index_of.keys()) and not set(inner) & index_of.keys()
     root, parts = (folder, inner) if by_domain else (folder.parent, [folder.name])
-    reading = read_folders(root, parts)
+    reading = read_folders(root, parts, Known(list(index_of)))
     if unknown := [name for name in reading.classes if name not in index_of]:
         [nearest] = difflib.get_close_matches(unknown[0], index_of, n=1, cutoff=0)
         raise InputError(

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from PIL import Image
 
-from d3gu_ext.data.decode import in_batches, upright_rgb
+from d3gu_ext.data.decode import as_seen, in_batches
 
 _THUMBNAIL_SIDE = 112
 _MOST_THUMBNAILS = 100  # in a round
@@ -18,10 +18,12 @@ Item = TypeVar("Item")
 
 def preview(path: Path, side: int = 768) -> str:
     """The image as a data URL: a JPEG that any browser shows, without the original's metadata."""
-    with Image.open(path) as original:
-        original.draft(None, (2 * side, 2 * side))  # a large JPEG then decodes in a fraction of the time
-        image = upright_rgb(original)
-    image.thumbnail((side, side))
+
+    def shrink(image: Image.Image) -> Image.Image:
+        image.thumbnail((side, side))
+        return image.copy()
+
+    image = as_seen(path, shrink, least_side=2 * side)
     image.info.clear()
     jpeg = io.BytesIO()
     image.save(jpeg, "JPEG", quality=88)

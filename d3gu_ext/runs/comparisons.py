@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import math
 import re
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from d3gu_ext.data import ranks
-from d3gu_ext.data.dataset import Dataset, find_dataset, find_domains
+from d3gu_ext.data.dataset import Dataset, as_found, find_dataset, find_domains
 from d3gu_ext.data.errors import InputError, count, some
 from d3gu_ext.data.layout import visible
 from d3gu_ext.data.progress import Progress
@@ -20,10 +20,10 @@ from d3gu_ext.report.comparison import Comparison, Task, Variant
 from d3gu_ext.report.results import Results
 from d3gu_ext.runs.experiments import check_picking, run_experiment
 from d3gu_ext.runs.files import write_atomically
-from d3gu_ext.runs.folder import FREE_SETTINGS, RunFolder, holds_only_runs
+from d3gu_ext.runs.folder import FREE_SETTINGS, RunFolder, holds_only_runs, is_run_folder
 from d3gu_ext.runs.preparation import take_code
 from d3gu_ext.runs.reporting import leave_report
-from d3gu_ext.runs.resuming import check_settings
+from d3gu_ext.runs.resuming import check_settings, known_to
 from d3gu_ext.runs.samplers import code_digest, find_sampler
 from d3gu_ext.samplers import SAMPLERS, Sampler
 from d3gu_ext.training.devices import find_device, torch_defaults
@@ -87,7 +87,7 @@ def compare(
     first = parse({"source": ""}, points[0], say=progress.say)
     if first.from_run:
         raise InputError("compare pretrains its own models; from_run is for experiment and start")
-    tasks = dict(_tasks(Path(data).expanduser(), sources, first, pairs))
+    tasks = dict(_tasks(Path(data).expanduser(), out, sources, first, pairs))
     jobs = []
     for (task, dataset), seed, (variant, point) in itertools.product(tasks.items(), seeds, enumerate(points)):
         filled = _checked(parse(_domains(dataset), {"seed": seed}, point), dataset)
@@ -142,15 +142,20 @@ def _check_folder(out: Path) -> None:
 
 
 def _tasks(
-    root: Path, sources: Sequence[str] | None, settings: Settings, pairs: bool
+    root: Path, out: Path, sources: Sequence[str] | None, settings: Settings, pairs: bool
 ) -> Iterator[tuple[Task, Dataset]]:
     domains = find_domains(root, holds_only_runs, settings.lists)
     if not (sources or domains):
         raise InputError(f"{root} has no domains")
-    for source in dict.fromkeys(sources or domains):
-        others = [domain for domain in settings.targets or domains if domain != source]
+    begun: dict[tuple[str, ...], list[RunFolder]] = defaultdict(list)
+    for folder in map(RunFolder, filter(is_run_folder, sorted((out / _PRETRAINING).glob("*")))):
+        stored = folder.manifest().settings
+        begun[stored.source, *(stored.targets or [])].append(folder)
+    for source in dict.fromkeys(as_found(name, domains) for name in sources or domains):
+        others = [name for typed in settings.targets or domains if (name := as_found(typed, domains)) != source]
         for chosen in [[other] for other in others] if pairs and others else [others]:
-            dataset = find_dataset(root, source, chosen, holds_only_runs, settings.lists)
+            known = known_to(*begun[source, *chosen])
+            dataset = find_dataset(root, source, chosen, holds_only_runs, settings.lists, known=known)
             benchmark = recognise(dataset)
             in_paper = benchmark.name if benchmark and len(dataset.domains) == len(benchmark.epochs) else None
             yield Task(f"{source}→{chosen[0]}" if pairs else source, in_paper, plain_name(source)), dataset

@@ -116,8 +116,8 @@ def export(load: Callable[[], TrainedModel], out: Path) -> None:
         classes=json.dumps(model.classes),
         image_size=str(size),
         preprocessing=(
-            f"Turn the image upright by its EXIF orientation, put it on white, convert it to 8-bit RGB, and resize it "
-            f"to {size} x {size} with Pillow's bicubic filter. The model crops and normalises it."
+            f"Turn the image upright by its EXIF orientation, put it on white, convert it to 8-bit sRGB, and resize "
+            f"it to {size} x {size} with Pillow's bicubic filter. The model crops and normalises it."
         ),
     )
     write_atomically(out, program.model_proto.SerializeToString())

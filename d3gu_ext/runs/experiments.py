@@ -20,7 +20,7 @@ from d3gu_ext.runs.oracle import Oracle
 from d3gu_ext.runs.origin import find_origin
 from d3gu_ext.runs.preparation import prepare, take_code
 from d3gu_ext.runs.reporting import leave_report
-from d3gu_ext.runs.resuming import allows_cpu_bf16, as_begun, check_settings, claim
+from d3gu_ext.runs.resuming import allows_cpu_bf16, as_begun, check_settings, claim, known_to
 from d3gu_ext.runs.samplers import find_sampler
 from d3gu_ext.samplers import Sampler
 from d3gu_ext.training.devices import find_device, torch_defaults
@@ -51,7 +51,8 @@ def experiment(
     given, classes = parse_settings(settings, Path(config).expanduser() if config else None, progress.say), []
     if origin := find_origin(given, folder):
         given, classes = origin.settings(given), origin.manifest.classes
-    dataset = find_dataset(Path(data).expanduser(), given.source, given.targets, holds_only_runs, given.lists, classes)
+    root = Path(data).expanduser()
+    dataset = find_dataset(root, given.source, given.targets, holds_only_runs, given.lists, classes, known_to(folder))
     results = run_experiment(folder, dataset, given, progress, module=module, sampler=sampler)
     leave_report(folder.path, progress)
     return results
@@ -83,6 +84,7 @@ def run_experiment(
         data_hash=_data_hash(dataset, prepared.hashes),
         backbone_hash=prepared.backbone_hash,
         cpu_bf16=cpu_bf16,
+        heif=known_to(pretrained or folder).heif,
     )
     with claim(folder, manifest):
         progress.say(_plan(settings, dataset, device))

@@ -55,6 +55,7 @@ class Manifest(Format):
     data_hash: str | None = None  # of an experiment
     job: Job | None = None
     cpu_bf16: bool = False  # whether precision auto may mean bf16 on a CPU; not in a run from before it could
+    heif: bool = False  # whether an experiment takes in HEIF images; likewise
 
 
 class Questions(BaseModel):

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from d3gu_ext.data.dataset import Dataset
+from d3gu_ext.data.dataset import Dataset, unpacked
 from d3gu_ext.data.errors import InputError, count
 from d3gu_ext.data.progress import Progress
 from d3gu_ext.labelling.answers import Source
 from d3gu_ext.labelling.names import ClassNames
 from d3gu_ext.runs.experiments import check_picking
-from d3gu_ext.runs.folder import Job, Manifest, RunFolder, is_run_folder
+from d3gu_ext.runs.folder import Job, Manifest, RunFolder, holds_only_runs, is_run_folder
 from d3gu_ext.runs.intake import folders_of, take_in
 from d3gu_ext.runs.loop import StageLoop
 from d3gu_ext.runs.origin import find_origin
@@ -43,6 +43,8 @@ def start(
         raise InputError("lists and load_from are for experiments; a labelling job reads class folders")
     if origin := find_origin(given, folder):
         given, known = origin.settings(given), origin.manifest.classes
+    else:
+        job = _unwrapped(job, given.source)
     folders = folders_of(job, given)
     stored = folder.manifest() if is_run_folder(folder.path) else None
     classes = ClassNames(stored.classes if stored else folders.classes(known), new_classes).names
@@ -92,6 +94,14 @@ def advance(folder: RunFolder, manifest: Manifest, job: Job, options: dict[str, 
     check_same_backbone(manifest.backbone_hash, prepared.backbone_hash)
     folder.save_manifest(manifest.model_copy(update={"settings": settings, "classes": dataset.classes, "job": job}))
     _run(folder, prepared, sampler, settings, job, progress)
+
+
+def _unwrapped(job: Job, source: str) -> Job:
+    root = unpacked(Path(job.data), holds_only_runs, source)
+    validation = Path(job.data, job.validation) if job.validation else None
+    if validation and validation.is_relative_to(root):
+        validation = validation.relative_to(root)
+    return Job(data=str(root), validation=validation.as_posix() if validation else None, audit=job.audit)
 
 
 def _anchored(settings: Settings) -> Settings:

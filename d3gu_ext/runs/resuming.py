@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from d3gu_ext.data.errors import InputError, some
-from d3gu_ext.data.layout import visible
+from d3gu_ext.data.layout import Known, visible
 from d3gu_ext.runs.folder import FREE_SETTINGS, Manifest, RunFolder, is_run_folder
 from d3gu_ext.training.settings import Settings
 
@@ -21,6 +21,13 @@ def as_begun(folder: RunFolder, given: Settings) -> Settings:
 
 def allows_cpu_bf16(folder: RunFolder) -> bool:
     return not is_run_folder(folder.path) or folder.manifest().cpu_bf16
+
+
+def known_to(*folders: RunFolder) -> Known:
+    """How the runs that these folders hold, if any, have read their data."""
+    manifests = [folder.manifest() for folder in folders if is_run_folder(folder.path)]
+    classes = dict.fromkeys(name for manifest in manifests for name in manifest.classes)
+    return Known(list(classes), all(manifest.heif for manifest in manifests))
 
 
 def check_settings(folder: RunFolder, settings: Settings) -> Manifest | None:

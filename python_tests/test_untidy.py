@@ -1,0 +1,245 @@
+"""Pictures and folders as phones, editors, systems and archivers leave them, and files that must not be trusted."""
+
+import io
+import json
+import os
+import struct
+import unicodedata
+import zlib
+
+import numpy as np
+import pytest
+import released
+import torch
+from image_folders import CLASSES, QUICK, write_domains, write_image, write_lists
+from jobs import start, true_labels, write_job_data
+from PIL import Image, ImageCms, PngImagePlugin
+
+import d3gu_ext as d3
+from d3gu_ext.data.dataset import find_dataset
+from d3gu_ext.data.decode import content_hash, decode, fault
+from d3gu_ext.data.errors import InputError
+from d3gu_ext.data.layout import Known
+from d3gu_ext.runs.files import write_atomically
+
+RED, BLUE = (Image.new("RGB", (32, 32), colour) for colour in ("red", "blue"))
+SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+CAFE = unicodedata.normalize("NFD", "café")
+
+
+def linear_profile(space):
+    """sRGB's primaries with no tone curve, so that the value 128 is half the light: 188 in sRGB."""
+    profile = bytearray(SRGB)
+    curve = profile.index(b"para\0\0\0\0")
+    profile[curve + 8 : curve + 16] = struct.pack(">HHI", 0, 0, 1 << 16)
+    profile[16:20] = space
+    return bytes(profile.replace(b"rTRC", b"kTRC") if space == b"GRAY" else profile)
+
+
+def long_history():
+    text = PngImagePlugin.PngInfo()
+    text.add_itxt("XML:com.adobe.xmp", "edited " * 300_000, zip=True)
+    return text
+
+
+@pytest.mark.parametrize(
+    ("name", "image", "options", "colour"),
+    [
+        ("linear.jpg", Image.new("RGB", (8, 8), (128,) * 3), {"icc_profile": linear_profile(b"RGB ")}, 188),
+        ("linear.png", Image.new("L", (8, 8), 128), {"icc_profile": linear_profile(b"GRAY")}, 188),
+        ("clear.png", Image.new("RGBA", (8, 8)), {"icc_profile": linear_profile(b"RGB ")}, 255),
+        ("clear-16-bit.png", Image.new("I;16", (8, 8)), {"transparency": 0}, 255),
+        ("srgb.png", Image.new("RGB", (8, 8), (9, 99, 199)), {"icc_profile": SRGB}, (9, 99, 199)),
+        ("damaged-profile.jpg", RED, {"icc_profile": SRGB[:60]}, (255, 0, 0)),
+        ("wrong-profile.jpg", RED.convert("CMYK"), {"icc_profile": SRGB}, (255, 0, 0)),
+        ("lab.tif", RED.convert("LAB"), {}, (255, 0, 0)),
+        ("history.png", RED, {"pnginfo": long_history()}, (255, 0, 0)),
+        ("really-webp.jpg", RED, {"format": "WEBP", "lossless": True}, (255, 0, 0)),
+        ("really-heic.jpg", RED, {"format": "HEIF"}, (255, 0, 0)),
+        ("with-depth.jpg", RED, {"format": "MPO", "save_all": True, "append_images": [BLUE.copy()]}, (255, 0, 0)),
+        *[
+            (f"frames.{suffix}", RED, {"save_all": True, "append_images": [BLUE.copy()]}, (255, 0, 0))
+            for suffix in ("gif", "png", "webp", "tif")
+        ],
+    ],
+)
+def test_pictures_have_the_colours_that_a_viewer_shows(tmp_path, name, image, options, colour):
+    image.copy().save(tmp_path / name, **options)
+    assert fault(tmp_path / name) is None
+    np.testing.assert_allclose(decode(tmp_path / name, 4), np.full((4, 4, 3), colour), atol=8)
+
+
+def left_half_white():
+    return Image.fromarray(np.repeat([[255] * 16 + [0] * 16], 32, axis=0).astype(np.uint8)).convert("RGB")
+
+
+@pytest.mark.parametrize("suffix", ["png", "webp", "tif", "avif", "heic"])
+def test_every_format_is_turned_upright_once(tmp_path, suffix):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    left_half_white().save(tmp_path / f"a.{suffix}", exif=exif.tobytes())
+    pixels = decode(tmp_path / f"a.{suffix}", 32)
+    assert pixels[:14].min() > 240 and pixels[18:].max() < 15
+
+
+def test_a_cameras_malformed_tag_does_not_matter(tmp_path):
+    orientation, resolution_as_text = struct.pack("<HHII", 0x112, 3, 1, 6), struct.pack("<HHI4s", 0x11A, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0\x08\0\0\0\x02\0" + orientation + resolution_as_text + bytes(4)
+    left_half_white().save(tmp_path / "a.jpg", exif=exif)
+    assert decode(tmp_path / "a.jpg", 32)[:14].min() > 240
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize(
+    ("size", "reason"),
+    [((16_320, 12_240), "truncated"), ((20_000, 15_001), "than 300,000,000"), ((10**5, 10**5), "than 300,000,000")],
+)
+def test_the_limit_on_pixels_is_above_a_phones_and_needs_only_the_header(tmp_path, size, reason):
+    content = io.BytesIO()
+    Image.new("1", (8, 8)).save(content, "PNG")
+    header = b"IHDR" + struct.pack(">II", *size) + content.getvalue()[24:29]
+    png = content.getvalue()[:12] + header + struct.pack(">I", zlib.crc32(header)) + content.getvalue()[33:43]
+    (tmp_path / "a.png").write_bytes(png)
+    assert reason in fault(tmp_path / "a.png")
+
+
+def test_too_many_classes_are_refused(tmp_path):
+    write_lists(write_domains(tmp_path, s=3, t=3))
+    (tmp_path / "classes.txt").write_text("\n".join(map(str, range(100_001))))
+    with pytest.raises(InputError, match=r"100,001 classes .* the limit is 100,000"):
+        find_dataset(tmp_path, "s")
+
+
+def test_postscript_and_pipes_are_no_images(tmp_path):
+    RED.save(tmp_path / "a.jpg", "EPS")
+    assert fault(tmp_path / "a.jpg") == "not an image"
+    os.mkfifo(tmp_path / "b.jpg")
+    assert (content_hash(tmp_path / "b.jpg"), fault(tmp_path / "b.jpg")) == (None, "not a file")
+
+
+def touch(root, names):
+    for name in names.split():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+
+
+def classes_by_domain(dataset):
+    return [
+        " ".join(dataset.classes[dataset.samples[row].label] for row in dataset.train_rows(domain))
+        for domain in range(len(dataset.domains))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("files", "target"),
+    [
+        ("t/mug/1.HEIC t/mug/1.MOV t/mug/1.AAE t/pen/1.hif", "mug pen"),
+        ("t/Mug/1.jpg t/PEN/1.jpg", "mug pen"),
+        ("t/Mug/1.jpg t/mug/1.jpg", "Mug mug"),
+        ("t/export-2019/mug/1.jpg t/export-2019/pen/1.jpg", "mug pen"),
+        ("t/a/b/mug/1.jpg t/__MACOSX/a/b/mug/._1.jpg", "mug"),
+        ("t/mug/2019/1.jpg t/mug/2020/1.jpg", "mug mug"),
+        ("t/cup/2019/1.jpg", "cup"),
+        ("t/images/mug/1.jpg t/images/pen/1.jpg t/annotations/mug/1.xml", "mug pen"),
+        ("t/Training/mug/1.jpg t/Testing/pen/1.jpg", "mug"),
+        ("t/train/mug/1.jpg t/test/pen/1.jpg t/unsorted/1.jpg", "mug"),
+        ("t/train/train/mug/1.jpg t/test/test/pen/1.jpg", "mug"),
+        ("t/v2/train/mug/1.jpg t/v2/test/pen/1.jpg", "mug"),
+        ("t/mug/1.jpg t/train/1.jpg", "mug train"),
+        ("t/mug/1.jpg $RECYCLE.BIN/S-1/$R1.jpg lost+found/1 t/#recycle/1.jpg t/@eaDir/1.jpg", "mug"),
+    ],
+)
+def test_folders_are_read_as_meant(tmp_path, files, target):
+    touch(tmp_path, f"s/mug/1.jpg s/pen/1.jpg {files}")
+    assert classes_by_domain(find_dataset(tmp_path, "s")) == ["mug pen", target]
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "typed"),
+    [("s/photos", "t/photos", "s"), ("set/set/s", "set/set/t", "s"), (CAFE, "t", "café"), ("Art", "t", "art")],
+)
+def test_domains_are_found_however_they_are_wrapped_or_typed(tmp_path, source, target, typed):
+    touch(tmp_path, f"{source}/mug/1.jpg {source}/pen/1.jpg {target}/mug/1.jpg {target}/pen/1.jpg __MACOSX/._set")
+    assert classes_by_domain(find_dataset(tmp_path, typed)) == ["mug pen", "mug pen"]
+
+
+def test_links_are_followed_but_not_in_circles(tmp_path):
+    touch(tmp_path, "data/s/mug/1.jpg data/s/pen/1.jpg disk/a/1.jpg disk/b/2.jpg data/t/.keep")
+    for link, target in {"data/t/mug": "disk/a", "disk/a/to-b": "disk/b", "disk/b/to-a": "disk/a"}.items():
+        (tmp_path / link).symlink_to(tmp_path / target)
+    assert classes_by_domain(find_dataset(tmp_path / "data", "s")) == ["mug pen", "mug mug"]
+
+
+def test_a_job_on_a_phones_archive_says_what_it_found(tmp_path, out, capsys):
+    data = write_job_data(tmp_path / "download/photos", size=3)
+    for colour in CLASSES:
+        write_image(data, f"phone/{colour}.HEIC", colour)
+    write_image(data, "checked/RED/1.png")
+    touch(data, "phone/red.MOV phone/red.DNG phone/blue.DNG")
+    run = start(data.parent, out, source="Studio", budget=9, validation=data / "checked")
+    said = capsys.readouterr().err
+    assert "Target phone: 3 images" in said and "3 files of no known image type (2 .dng, 1 .mov)" in said
+    assert "Validation: 1 image" in said
+    assert run.add_labels(true_labels(data, run.picks)) and "phone/red.HEIC" in {label.path for label in run.labels}
+
+
+def test_a_class_folder_whose_name_is_no_text_can_be_run(tmp_path, out):
+    data = write_domains(tmp_path / "data")
+    for domain in data.iterdir():
+        (domain / "green").rename(domain / os.fsdecode("grün".encode("cp437")))
+    assert len(d3.experiment(data, out=out, **QUICK).stages) == 3
+
+
+def test_released_runs_go_on_without_the_heif_images_that_they_left_out(tmp_path, capsys):
+    root = released.unpack(tmp_path)
+    write_image(root, "data/shop/yellow/1.heic")
+    for _ in range(2):  # the second call reads the run as this version writes it
+        assert len(released.experiment(root, "finished", stages=2, quiet=False).stages) == 3
+        assert "Left out 1 HEIF image" in capsys.readouterr().err
+    before = sorted(root.glob("table/*/*"))
+    released.compare(root)
+    assert sorted(root.glob("table/*/*")) == before
+
+
+def test_a_run_keeps_the_classes_that_it_began_with(tmp_path):
+    touch(tmp_path, "s/mug/1.jpg s/pen/1.jpg t/Mug/1.jpg")
+    assert find_dataset(tmp_path, "s", known=Known(["Mug", "mug", "pen"])).classes == ["Mug", "mug", "pen"]
+
+
+def test_a_comparison_of_domains_that_spell_a_class_differently_can_be_repeated(tmp_path, out):
+    data = write_domains(tmp_path / "data", a=3, b=3)
+    (data / "b/red").rename(data / "b/Red")
+    settings = {name: value for name, value in QUICK.items() if name != "source"} | {"stages": 0}
+    assert len({d3.compare(data, out=out, seeds=[0], **settings).as_csv() for _ in range(2)}) == 1
+
+
+class MakesAFolder:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.path),)
+
+
+def test_a_pickle_in_a_run_folder_is_never_run(tmp_path, out):
+    data, proof = write_job_data(tmp_path / "data", size=3), tmp_path / "proof"
+    start(data, out)
+    torch.save({"weight": MakesAFolder(proof)}, out / "resnet10t.pth")
+    manifest = json.loads((out / "run.json").read_text())
+    manifest["settings"]["backbone"] = str(out / "resnet10t.pth")
+    (out / "run.json").write_text(json.dumps(manifest))
+    with pytest.raises(InputError, match="cannot load the backbone"):
+        d3.Run.open(out).predict(data)
+    (out / "resnet10t.pth").replace(out / "checkpoints/stage-0.safetensors")
+    with pytest.raises(InputError, match="missing or damaged"):
+        d3.Run.open(out).predict(data)
+    assert not proof.exists()
+
+
+@pytest.mark.parametrize("link", ["report.html", ".report.html.partial"])
+def test_a_write_never_goes_through_a_link_to_a_file(tmp_path, out, link):
+    (tmp_path / "thesis").write_text("mine")
+    out.mkdir()
+    (out / link).symlink_to(tmp_path / "thesis")
+    write_atomically(out / "report.html", b"new")
+    assert ((tmp_path / "thesis").read_text(), (out / "report.html").read_text()) == ("mine", "new")
