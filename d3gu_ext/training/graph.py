@@ -81,7 +81,9 @@ def _within_cells(unit: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 def _groups(cells: Tensor) -> Iterator[Tensor]:
     """The places in the flattened `cells` of each cell's rows. A crowded cell is cut up, to keep the time linear."""
-    order = (cells * len(cells) + cells[:, :1]).flatten().argsort(stable=True)  # rows of one nearest cell stay together
+    shuffled = torch.randperm(cells.numel()).to(cells.device)  # an experiment's rows come sorted by their hidden class
+    keys = (cells * len(cells) + cells[:, :1]).flatten()  # rows of one nearest cell stay together
+    order = shuffled[keys[shuffled].argsort(stable=True)]
     for places in order.split(cells.flatten().unique(return_counts=True)[1].tolist()):
         yield from places.tensor_split(math.ceil(len(places) / _MOST_ROWS_IN_GROUP))
 
