@@ -1,5 +1,6 @@
 """Data as list files: `<domain>.txt`, or `<domain>_train.txt` and `<domain>_test.txt`, with lines `path label`."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,7 @@ from d3gu_ext.data.text import read_text
 _LINE = re.compile(r"""(?P<quote>["']?)(?P<path>.*?[^\s,;])(?P=quote)[\s,;]+(?P<label>[0-9]{1,9})""")
 _LOOKS_LIKE_A_LINE = re.compile(rf"""\.({"|".join(IMAGE_SUFFIXES)})["']?[ \t,;]+\d+\s*$""".encode(), re.I | re.M)
 _SAMPLED_LINES = 20
+_MOST_MEGABYTES, _LONGEST_LINE = 1000, 4096
 _CLASSES = "classes.txt"
 
 ListFiles = dict[str, dict[str, Path]]  # domain, then "train", "test", "val" or "" for no suffix
@@ -72,7 +74,7 @@ def _lists_images(path: Path) -> bool:
 def _class_names(path: Path) -> list[str]:
     if not path.exists():
         return []
-    names = [line.strip() for line in read_text(path).strip().split("\n")]
+    names = [line.strip() for line in read_text(path, _MOST_MEGABYTES).strip().split("\n")]
     if "" in names:
         raise InputError(f"{path}, line {names.index('') + 1}: expected a class name, as a line's place is its label")
     if repeated := [name for name, times in Counter(names).items() if times > 1]:
@@ -95,10 +97,10 @@ def _labels(root: Path, file: Path, domain: str, class_names: list[str]) -> Labe
 
 
 def _parse(file: Path) -> Iterator[_Line]:
-    for number, line in enumerate(map(str.strip, read_text(file).split("\n")), start=1):
+    for number, line in enumerate(map(str.strip, read_text(file, _MOST_MEGABYTES).split("\n")), start=1):
         if not line or line.startswith("#"):
             continue
-        if not (match := _LINE.fullmatch(line)):
+        if len(line) > _LONGEST_LINE or not (match := _LINE.fullmatch(line)):
             raise InputError(f"{file}, line {number}: expected an image's path and a label from 0, got {line[:80]!r}")
         yield _Line(number, PurePosixPath(match["path"].replace("\\", "/")), int(match["label"]))
 
@@ -119,7 +121,8 @@ def _locator(root: Path, file: Path, domain: str, lines: list[_Line]) -> Callabl
     depths = sorted(range(len(sample[0].parts)), key=lambda depth: depth == 0 and sample[0].is_absolute())
     rules = [without_prefix(depth, inserted) for depth in depths for inserted in ("", "images")]
     rules.append(lambda path: domain / path)
-    found = [sum((root / rule(path)).is_file() for path in sample) for rule in rules]
+    # Unlike `Path.is_file`, this takes a name that is too long as one that is not there.
+    found = [sum(os.path.isfile(root / rule(path)) for path in sample) for rule in rules]  # noqa: PTH113
     if not any(found):
         raise InputError(
             f"{file} lists images that are not in {root}, such as {sample[0]}; "

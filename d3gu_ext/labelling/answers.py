@@ -14,6 +14,8 @@ from d3gu_ext.labelling.sheet import read_rows, sheet_entries
 Source = str | Path | Mapping[str, str]  # a file, or labels by path
 
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+_MOST_MEGABYTES = 2000  # Label Studio's exports hold their images
+_MOST_PROBLEMS = 200
 
 
 def read_entries(source: Source, open_round: Iterable[Question]) -> list[Entry]:
@@ -27,7 +29,7 @@ def read_entries(source: Source, open_round: Iterable[Question]) -> list[Entry]:
     file = Path(source).expanduser()
     if file.suffix.lower() in _WORKBOOKS:
         raise InputError(f"{file} is a workbook; save it as CSV UTF-8")
-    text = read_text(file)
+    text = read_text(file, _MOST_MEGABYTES)
     if file.suffix.lower() == ".json":
         return label_studio.json_entries(file, text)
     rows = read_rows(file, text)
@@ -37,7 +39,7 @@ def read_entries(source: Source, open_round: Iterable[Question]) -> list[Entry]:
 
 
 def check(entries: Iterable[Entry], classes: ClassNames, pictures: Pictures) -> list[Answer]:
-    """Raises one error that names every entry that cannot be used."""
+    """Raises one error that names every entry that cannot be used, up to a limit on the different problems."""
     answers = []
     places: dict[str, list[str]] = defaultdict(list)  # by problem
     for entry in entries:
@@ -47,6 +49,8 @@ def check(entries: Iterable[Entry], classes: ClassNames, pictures: Pictures) -> 
             path, sha256 = pictures.find(entry.path, hash_start, label)
         except InputError as problem:
             places[str(problem)].append(entry.place)
+            if len(places) == _MOST_PROBLEMS:
+                break
         else:
             answers.append(Answer(path=path, sha256=sha256, label=label, by=entry.by, round=number))
     if places:
@@ -55,5 +59,6 @@ def check(entries: Iterable[Entry], classes: ClassNames, pictures: Pictures) -> 
             for problem, (first, *others) in places.items()
         ]
         bad = count(sum(map(len, places.values())), "answer")
+        bad = f"at least {bad}" if len(places) == _MOST_PROBLEMS else bad
         raise InputError(f"{bad} cannot be used, so none was stored:{listing(problems)}")
     return answers

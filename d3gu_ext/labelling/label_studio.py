@@ -12,7 +12,7 @@ from d3gu_ext.data.errors import InputError
 from d3gu_ext.labelling.records import SKIP, UNUSABLE, Entry, Question
 from d3gu_ext.labelling.rendering import render
 
-_ADDRESS = re.compile(r".*?/data/(?:local-files/\?d=|upload/\d+/(?:[0-9a-f]{8}-)?)")
+_ADDRESS = re.compile(r"^.*?/data/(?:local-files/\?d=|upload/\d+/(?:[0-9a-f]{8}-)?)")
 
 Json = Mapping[str, Any]
 
@@ -32,13 +32,13 @@ def json_entries(file: Path, text: str) -> list[Entry]:
         return [entry for item in json.loads(text) for row in _as_rows(item) for entry in row_entries(file, row)]
     except json.JSONDecodeError as error:
         raise InputError(f"{file}, line {error.lineno}: not valid JSON, {error.msg}") from None
-    except (KeyError, TypeError, AttributeError):
+    except (KeyError, TypeError, AttributeError, ValueError, RecursionError):
         raise InputError(f"{file} is not Label Studio's JSON or JSON-MIN export of a project with choices") from None
 
 
 def row_entries(file: Path, row: Json) -> Iterator[Entry]:
     """The choices in one annotation, as JSON-MIN and CSV lay it out."""
-    path = row.get("path") or unquote(_ADDRESS.sub("", row["image"], count=1))
+    path = str(row.get("path") or unquote(_ADDRESS.sub("", row["image"])))
     by = f"Label Studio's annotator {row.get('annotator')}"
     for choice in _choices(row.get("label")):
         yield Entry(path, str(choice), str(row.get("sample_id", "")), by, f"{file}, task {row.get('id')}")
@@ -78,8 +78,10 @@ def _as_rows(item: Json) -> Iterator[Json]:
 def _choices(label: Any) -> list[Any]:
     """Several choices come as an object, which the CSV spells as JSON."""
     if isinstance(label, str) and label.startswith('{"choices"'):
-        with suppress(json.JSONDecodeError):
+        with suppress(ValueError, RecursionError):
             label = json.loads(label)
     if isinstance(label, dict):
-        return label["choices"]
+        label = label["choices"]
+    if isinstance(label, list):
+        return label
     return [] if label in (None, "") else [label]

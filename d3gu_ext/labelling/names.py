@@ -5,6 +5,7 @@ import shlex
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -26,6 +27,7 @@ class ClassNames:
         """Those of `new` that are not known under any spelling are added at the end."""
         self.names: list[str] = []
         self._spellings: dict[str, list[str]] = defaultdict(list)
+        self._nearest: dict[str, str] = {}  # by unknown spelling; the search is slow, and mistakes repeat
         for name in classes:
             self._add(name)
         for name in [new] if isinstance(new, str) else new:
@@ -44,9 +46,11 @@ class ClassNames:
             raise InputError(f"{written!r} could be {' or '.join(map(repr, matches))}; spell it as one of them")
         if matches or key in _WORDS:
             return matches[0] if matches else _WORDS[key]
-        [nearest] = difflib.get_close_matches(key, self._spellings, n=1, cutoff=0)
+        if key not in self._nearest:
+            [self._nearest[key]] = difflib.get_close_matches(key[:200], self._spellings, n=1, cutoff=0)
+        nearest = self._spellings[self._nearest[key]][0]
         advice = f". If it is a new class, pass --add-class={shlex.quote(written)}" if written.isprintable() else ""
-        raise InputError(f"unknown class {written!r}; the nearest is {self._spellings[nearest][0]!r}{advice}")
+        raise InputError(f"unknown class {written!r}; the nearest is {nearest!r}{advice}")
 
     def _add(self, name: str) -> None:
         self.names.append(name)
@@ -102,8 +106,9 @@ class Pictures:
             raise InputError("a label without a path")
         name = written.replace("\\", "/").removeprefix("./")
         matches = self._ending_in(written) or self._ending_in(name)
-        if not matches and (whole := Path(name).expanduser().resolve()).is_relative_to(self._root):
-            matches = self._ending_in(whole.relative_to(self._root).as_posix())
+        if not matches:
+            with suppress(ValueError, RuntimeError, OSError):  # it lies elsewhere, or is no path at all
+                matches = self._ending_in(Path(name).expanduser().resolve().relative_to(self._root).as_posix())
         if name in matches:
             return name
         if len(matches) > 1:

@@ -15,7 +15,7 @@ CALLER = "Python"  # who gave an answer that came in a call and not in a file
 Purpose = Literal["pick", "audit", "dispute"]
 
 _ID_DIGITS = 16
-_SAMPLE_ID = re.compile(rf"r(\d+)-([0-9a-f]{{{_ID_DIGITS}}})")
+_SAMPLE_ID = re.compile(rf"r(\d{{1,9}})-([0-9a-f]{{{_ID_DIGITS}}})")
 
 
 class Guess(BaseModel):

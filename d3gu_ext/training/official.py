@@ -4,6 +4,7 @@ Every key is honoured, named in a note because it changes no result, or named in
 """
 
 import difflib
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -153,8 +154,10 @@ class _File:
         """The official code takes a path from the root of its checkout: the current folder, or one above the file."""
         if not self[key]:
             return None
-        places = (folder / Path(self[key]).expanduser() for folder in (Path.cwd(), *self.path.resolve().parents))
-        if found := next(filter(Path.exists, places), None):
+        # pathlib's forms of these raise on an unknown user and on a name that is too long.
+        name = os.path.expanduser(self[key])  # noqa: PTH111
+        places = (folder / name for folder in (Path.cwd(), *self.path.resolve().parents))
+        if found := next(filter(os.path.exists, places), None):
             return str(found)
         self.notes.append(f"{key} does not exist, so {otherwise}: {self[key]}")
         return None

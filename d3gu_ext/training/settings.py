@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import yaml
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -21,8 +20,8 @@ from pydantic import (
 )
 
 from d3gu_ext.data.errors import InputError
-from d3gu_ext.data.text import read_text
 from d3gu_ext.training.official import is_official, official_settings
+from d3gu_ext.training.yaml_files import load_yaml
 
 Category = Literal["cc", "uc", "ui", "ci"]  # DiaNA's: confident or uncertain, and consistent or inconsistent
 
@@ -159,12 +158,7 @@ def parse_settings(
 
 
 def _read_config(path: Path, given: Mapping[str, object], say: Callable[[str], None]) -> dict[str, object]:
-    text = read_text(path)
-    try:
-        content, tree = yaml.safe_load(text), yaml.compose(text, yaml.SafeLoader)
-    except (yaml.YAMLError, ValueError) as error:
-        line = f", line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
-        raise InputError(f"{path}{line}: not valid YAML, {getattr(error, 'problem', error)}") from None
+    content, tree = load_yaml(path)
     if tree is None or content is None:
         return {}
     if not isinstance(content, dict):
