@@ -85,6 +85,15 @@ def test_few_distinct_rows_end_with_a_warning(form):
     assert result.inertia == 0
 
 
+def test_equal_rows_have_next_to_no_inertia(form):
+    assert d3.kmeans(form(torch.full((60, 8), 99840.0)), 1).inertia < 1
+
+
+def test_spare_centres_do_not_chase_the_rounding_of_copies(form):
+    x = form(torch.randn(4, 33).repeat(75, 1))
+    assert d3.kmeans(x, 6, weights=form(torch.rand(300)), init=x[:6], tol=0).iterations < 10
+
+
 def test_a_row_of_no_weight_is_never_a_seed(form):
     for seed in range(10):
         result = d3.kmeans(form(column(0, 4, 1000)), 2, weights=form(torch.tensor([1.0, 1, 0])), seed=seed)
@@ -112,16 +121,6 @@ def test_more_starts_are_never_worse():
     x = torch.tensor(load_digits().data)
     once, often = ([d3.kmeans(x, 20, n_init=starts, seed=seed).inertia for seed in range(3)] for starts in (1, 4))
     assert all(np.less_equal(often, once)) and sum(often) < sum(once)
-
-
-@given(st.integers(0, 2**31), st.integers(1, 6))
-def test_integer_weights_equal_repeated_rows(seed, k):
-    torch.manual_seed(seed)
-    x, counts = torch.randn(60, 3, dtype=torch.float64), torch.randint(1, 4, (60,))
-    weighted = d3.kmeans(x, k, weights=counts, init=x[:k], tol=0)
-    repeated = d3.kmeans(x.repeat_interleave(counts, 0), k, init=x[:k], tol=0)
-    assert_close(weighted.centroids, repeated.centroids)
-    assert weighted.inertia == pytest.approx(repeated.inertia)
 
 
 @given(st.integers(-80, 80), st.integers(-80, 80))

@@ -38,7 +38,7 @@ def best_of_starts(
 def lloyd(points: AnyPoints, weights: Tensor, centroids: Tensor, max_iter: int = 300, tol: float = 1e-4) -> Fit:
     steps, status = lloyd_steps(points, weights, centroids, tol * variance(points)), Status()
     while status.iterations < max_iter and not status.converged:
-        if status.blocked:
+        if status.blocked and _can_split(points, weights, steps.labels, len(centroids)):
             distance = distances(points, steps.centres, steps.labels)
             steps.relabel(*_refills(steps.labels, distance, weights, len(centroids)))
         status = steps.iterate(max_iter - status.iterations, allow_empty=status.blocked)
@@ -49,6 +49,13 @@ def inertia(points: AnyPoints, weights: Tensor, fit: Fit) -> float:
     """In the points' frame."""
     distance = distances(points, points.frame.pack(fit.centroids), fit.labels)
     return (weights * distance).sum(dtype=widest_dtype(weights.device)).item()
+
+
+def _can_split(points: AnyPoints, weights: Tensor, labels: Tensor, k: int) -> bool:
+    """Whether some cluster has two different rows. If none has, refills would chase the means' rounding for ever."""
+    rows = weights.nonzero()[:, 0]
+    members = rows.new_zeros(k).scatter_reduce_(0, labels[rows], rows, "amax")
+    return bool(distances(points, points[members], labels)[rows].any())
 
 
 def _refills(labels: Tensor, distance: Tensor, weights: Tensor, k: int) -> tuple[Tensor, Tensor]:

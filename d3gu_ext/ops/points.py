@@ -28,7 +28,8 @@ class Frame:
         dtype = working_dtype(rows)
         ends = [extremes(values).to(device, dtype) for values in (rows, *others) if len(values)]
         lowest, highest = torch.cat(ends).aminmax()
-        extent = (highest - lowest).clamp(torch.finfo(dtype).tiny * 2**20, torch.finfo(dtype).max)
+        rounding = 64 * torch.finfo(dtype).eps * highest.abs()  # a mean of equal rows can miss them by a little
+        extent = (highest - lowest).maximum(rounding).clamp(torch.finfo(dtype).tiny * 2**20, torch.finfo(dtype).max)
         return cls(typical_row(rows).to(device), 2 ** (14 - extent.log2().ceil()), kernels)
 
     @property
