@@ -116,6 +116,12 @@ def test_files_that_once_crashed_or_hung_their_reader(root, name, text, message)
         read(root, name, text.encode())
 
 
+def test_a_settings_file_cannot_name_code_to_run(root):
+    with pytest.raises(InputError, match="give it with --sampler"):
+        read(root, "settings.yaml", b"source: s\nsampler: mine:pick")
+    assert parse_settings({"sampler": "mine:pick"}, root / "settings.yaml").sampler == "mine:pick"
+
+
 @pytest.mark.parametrize(("name", "megabytes"), [("t.txt", 1000), ("picks.csv", 2000), ("settings.yaml", 1)])
 def test_a_file_past_its_limit_is_refused_unread(root, monkeypatch, name, megabytes):
     stat, read_text = Path.stat, Path.read_text

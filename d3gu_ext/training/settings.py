@@ -145,6 +145,8 @@ def parse_settings(
 ) -> Settings:
     """The settings of the YAML file `config`, overridden by those `given`."""
     from_file = _read_config(config, given, say) if config else {}
+    if "sampler" not in given and ":" in str(from_file.get("sampler")):
+        raise InputError(f"{config} names a sampler's code, which a file may not run; give it with --sampler")
     if "budget" in given:
         from_file.pop("budget_share", None)  # it would take the budget's place
     try:
