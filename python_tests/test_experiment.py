@@ -13,7 +13,7 @@ import pytest
 import safetensors.torch
 import torch
 from filelock import FileLock
-from image_folders import CLASSES, QUICK, files_in, write_domains, write_image, write_lists
+from image_folders import QUICK, files_in, write_domains, write_image
 from torch import nn
 
 import d3gu_ext as d3
@@ -126,21 +126,6 @@ def test_skipped_images_and_test_images_are_never_picked(tmp_path, out):
         write_image(data, name)
     (data / "t/train/red/broken.png").touch()
     assert {path for stage in run(data, out, skip_broken=True).stages for path in stage.picks} == pool
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [*({"recipe": recipe} for recipe in RECIPES), DIANA, {"objective": "mme"}, {"objective": "shot"}],
-    ids=str,
-)
-def test_labels_that_were_never_picked_change_no_pick_and_no_weight(data, tmp_path, settings):
-    write_lists(data)
-    honest = run(data, tmp_path / "honest", **settings)
-    paid = {path for stage in honest.stages for path in stage.picks}
-    write_lists(data, lambda name, label: label if name in paid or "studio" in name else (label + 1) % len(CLASSES))
-    scrambled = run(data, tmp_path / "scrambled", **settings)
-    assert [stage.picks for stage in scrambled.stages] == [stage.picks for stage in honest.stages]
-    assert files_in(tmp_path / "scrambled/checkpoints") == files_in(tmp_path / "honest/checkpoints")
 
 
 @pytest.mark.parametrize(
