@@ -18,7 +18,7 @@ from d3gu_ext.ops.nearest import nearest
 from d3gu_ext.ops.phases import phase
 from d3gu_ext.ops.points import AnyPoints
 
-_LARGEST_BATCH = 1024
+_LARGEST_BATCH = 384  # of a larger one, most winners would be dropped as redundant
 _CHEAP_CANDIDATES = 256  # judging this many costs little more than reading the judges, so small batches get more trials
 
 
