@@ -3,17 +3,10 @@
 
 #include <cub/device/device_radix_sort.cuh>
 
+#include "hardware/pairs.h"
 #include "hardware/runtime.cuh"
 
 namespace d3gu {
-
-struct Pairs {
-  const int* keys;
-  int* sorted_keys;
-  const int* values;
-  int* sorted_values;
-  int count, key_bits;
-};
 
 // With no scratch, CUB only reports how much it needs.
 inline size_t sort_pairs(const Queue& queue, const Pairs& pairs, void* scratch, size_t bytes) {

@@ -18,9 +18,10 @@ from d3gu_ext.ops.nearest import nearest_exactly
 from d3gu_ext.ops.phases import clock, timed_phases
 from d3gu_ext.ops.streaming import placed
 from d3gu_ext.samplers import SAMPLERS, Selection, select
+from d3gu_ext.samplers.clusters import shares_of_largest
+from d3gu_ext.samplers.selection import WITHOUT_HEADS
 
 _BETA = 4.0
-_WITHOUT_HEADS = ("kmeans", "coreset", "lamda", "random")
 _MOST_NUMBERS = 2**32  # of a pool that is made up
 
 
@@ -85,8 +86,8 @@ def _measure_file(path: str, device: torch.device, method: str, sizes: dict[str,
         raise InputError(f"the pool must be one of {', '.join(SHAPES)}, or a file of features; got {path!r}")
     if sizes.keys() != {"budget"}:
         raise InputError("a file of features needs --budget, and takes no other size")
-    if method not in _WITHOUT_HEADS:
-        raise InputError(f"a file of features has no heads, so --method must be one of {', '.join(_WITHOUT_HEADS)}")
+    if method not in WITHOUT_HEADS:
+        raise InputError(f"a file of features has no heads, so --method must be one of {', '.join(WITHOUT_HEADS)}")
     features = placed(map_array(Path(path).expanduser(), "features"), device)
     work = partial(select, features, sizes["budget"], method=method, device=device)
     return _measure(path, features, work, method, device)
@@ -122,5 +123,5 @@ def _inertia(features: Tensor, selection: Selection, power: float) -> float | No
     if selection.centroids is None:
         return None
     points = prepare_pool(features, device=selection.centroids.device)
-    weights = (selection.scores / selection.scores.max()).nan_to_num(1) ** power
+    weights = shares_of_largest(selection.scores) ** power
     return float(weights.cpu().double() @ nearest_exactly(points, selection.centroids)[1].cpu().double())

@@ -19,7 +19,7 @@ from d3gu_ext.ops.arguments import (
     holds,
 )
 from d3gu_ext.ops.dispatch import prepare_pool
-from d3gu_ext.ops.numerics import make_generator, working_dtype
+from d3gu_ext.ops.numerics import make_generator, relative_weights, working_dtype
 from d3gu_ext.ops.streaming import placed, stand_in
 from d3gu_ext.ops.weighted_means import Means
 
@@ -66,11 +66,7 @@ def kmeans(
     check_not_negative("tol", tol)
     if k > len(x):
         raise ValueError(f"k must be at most the number of rows ({len(x)}), got {k}")
-    weights = checked_weights(weights, x)
-    heaviest = weights.max().item()
-    if heaviest == 0:
-        raise ValueError("weights must not all be zero")
-    weights = (weights.to(working_dtype(weights)) / heaviest).to(working_dtype(x))  # so that no sum overflows
+    weights, heaviest = relative_weights(weights, x)
 
     if init is None:
         points = prepare_pool(placed(rows, x.device), device=x.device)
@@ -92,7 +88,8 @@ def kmeans(
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     scale = points.frame.scale.item()
     centroids = fit.centroids[torch.arange(k, device=x.device) % found]
-    return KMeansResult(centroids, fit.labels, inertia(points, weights, fit) / scale / scale * heaviest, fit.iterations)
+    in_own_units = inertia(points, weights, fit) / scale / scale * heaviest.item()
+    return KMeansResult(centroids, fit.labels, in_own_units, fit.iterations)
 
 
 def nearest(x: Tensor, centroids: Tensor) -> Nearest:

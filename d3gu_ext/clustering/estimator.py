@@ -15,7 +15,7 @@ from torch import Tensor
 from d3gu_ext.clustering.api import Nearest, kmeans, nearest
 from d3gu_ext.ops.arguments import checked_pool, checked_weights
 from d3gu_ext.ops.arrays import shared_tensor
-from d3gu_ext.ops.numerics import chunks, full_precision, widest_dtype, working_dtype
+from d3gu_ext.ops.numerics import chunks, full_precision, joined_columns, widest_dtype, working_dtype
 from d3gu_ext.ops.streaming import blocks, fetch, placed, stand_in
 
 _FLOATS = [np.float64, np.float32]
@@ -115,8 +115,8 @@ class KMeans(sklearn.cluster.KMeans):
 
     def _nearest(self, X: Any) -> Nearest:
         rows, centres = self._rows_and_centres(X)
-        parts = [nearest(block, centres) for block in blocks(rows, centres.device)]
-        return Nearest(*map(torch.cat, zip(*parts, strict=True)))
+        parts = (nearest(block, centres) for block in blocks(rows, centres.device))
+        return Nearest(*joined_columns(parts, len(rows)))
 
     def _rows_and_centres(self, X: Any) -> tuple[Tensor, Tensor]:
         check_is_fitted(self)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from d3gu_ext.ops.distances import paired_distances
 from d3gu_ext.ops.nearest import Ranks, nearest
 from d3gu_ext.ops.points import AnyPoints, Points
 from d3gu_ext.ops.running_means import RunningMeans
@@ -39,7 +40,7 @@ class LloydSteps:
         if not allow_empty and not totals.all():
             return Status(self._iterations, blocked=True)
         means = means.where(totals[:, None] > 0, self.centres.values)
-        shifts = (means - self.centres.values).mul_(self._points.frame.scale).square_().sum(1)
+        shifts = paired_distances(means, self.centres.values, self._points.frame.scale)
         self.centres = self._points.frame.pack(means)
         self._reassign(shifts.sqrt())
         self._iterations += 1

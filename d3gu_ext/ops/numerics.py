@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from d3gu_ext.ops.arguments import checked_count
+from d3gu_ext.ops.arguments import checked_count, checked_weights
 
 _CPU_CHUNK, _GPU_CHUNK = 2**21, 2**25  # numbers
 
@@ -19,6 +19,14 @@ def working_dtype(values: Tensor) -> torch.dtype:
 
 def widest_dtype(device: torch.device) -> torch.dtype:
     return torch.float32 if device.type == "mps" else torch.float64
+
+
+def relative_weights(weights: Tensor | None, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The checked `weights` of `rows` as shares of the heaviest, so that no sum overflows, and that heaviest one."""
+    weights = checked_weights(weights, rows)
+    if (heaviest := weights.max()) == 0:
+        raise ValueError("weights must not all be zero")
+    return (weights.to(working_dtype(weights)) / heaviest).to(working_dtype(rows)), heaviest
 
 
 def dot_error(dim: int, dtype: torch.dtype) -> float:

@@ -12,10 +12,10 @@ from d3gu_ext.data.errors import InputError, some
 from d3gu_ext.ops.numerics import widest_dtype
 from d3gu_ext.runs.files import write_atomically
 from d3gu_ext.samplers import SAMPLERS, select
+from d3gu_ext.samplers.selection import WITHOUT_HEADS
 from d3gu_ext.training.devices import find_device
 from d3gu_ext.training.stored_heads import read_heads
 
-_WITHOUT_HEADS = ("kmeans", "coreset", "lamda", "random")
 _WITH_DISCRIMINATOR = ("gu-kmeans", "gu", "aada")
 _CLUSTERING = ("gu-kmeans", "kmeans", "clue")
 _METHODS_WITH = {
@@ -63,8 +63,8 @@ def pick_rows(
 
 
 def _check_options(method: str, options: dict[str, Any], heads: Path | None) -> None:
-    if not heads and method not in _WITHOUT_HEADS:
-        raise InputError(f"the method {method} needs --heads; {some(_WITHOUT_HEADS)} do not")
+    if not heads and method not in WITHOUT_HEADS:
+        raise InputError(f"the method {method} needs --heads; {some(WITHOUT_HEADS)} do not")
     for name, methods in _METHODS_WITH.items():
         if name in options and method not in methods:
             raise InputError(f"--{name.replace('_', '-')} is for {some(methods)}, but the method is {method}")

@@ -2,8 +2,7 @@
 
 from torch import Tensor
 
-from d3gu_ext.ops.arguments import check_same_device, checked_rows, checked_weights
-from d3gu_ext.ops.numerics import working_dtype
+from d3gu_ext.ops.arguments import check_same_device, checked_rows
 from d3gu_ext.samplers.contract import Labelled
 
 
@@ -34,13 +33,6 @@ def checked_backbone_features(
     if len(rows) != len(features):
         raise ValueError(f"{name} must have {len(features)} rows like the features, got {len(rows)}")
     return rows
-
-
-def relative_weights(weights: Tensor, features: Tensor) -> Tensor:
-    weights = checked_weights(weights, features)
-    if (heaviest := weights.max()) == 0:
-        raise ValueError("weights must not all be zero")
-    return (weights.to(working_dtype(weights)) / heaviest).to(working_dtype(features))
 
 
 def kind_of(value: object) -> str:

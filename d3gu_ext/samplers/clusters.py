@@ -38,9 +38,9 @@ def one_per_cluster(pool: Pool, budget: int, scores: Tensor, power: float = 1.0)
 
     subsample = pool.subsample is not None and pool.subsample < len(features)
     considered = pool.shuffled_rows()[: pool.subsample] if subsample else slice(None)
-    weights = _shares_of_largest(scores[considered]) ** power
+    weights = shares_of_largest(scores[considered]) ** power
     if pool.weights is not None:
-        weights = _shares_of_largest(weights * pool.weights[considered])
+        weights = shares_of_largest(weights * pool.weights[considered])
     if isinstance(considered, Tensor):
         features = placed(features[considered.to(features.device)], device)
     points = prepare_pool(features, device=device)
@@ -53,6 +53,6 @@ def one_per_cluster(pool: Pool, budget: int, scores: Tensor, power: float = 1.0)
     return Selection(picks, scores, centroids)
 
 
-def _shares_of_largest(values: Tensor) -> Tensor:
+def shares_of_largest(values: Tensor) -> Tensor:
     largest = values.max()
     return (values / largest).where(largest > 0, 1)

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 
 from d3gu_ext.ops.arguments import as_supported, check_not_negative, checked_count, checked_pool, checked_rows
 from d3gu_ext.ops.neighbours import MOST_NEIGHBOURS
-from d3gu_ext.ops.numerics import make_generator
+from d3gu_ext.ops.numerics import make_generator, relative_weights
 from d3gu_ext.ops.streaming import placed, stand_in
 from d3gu_ext.samplers import badge, clusters, coreset, diana, gu, lamda, las, ranking, sdm
-from d3gu_ext.samplers.arguments import checked_backbone_features, checked_labelled, kind_of, relative_weights
+from d3gu_ext.samplers.arguments import checked_backbone_features, checked_labelled, kind_of
 from d3gu_ext.samplers.contract import Labelled, Model, Pool, Sampler, Selection
 
 SAMPLERS: dict[str, Sampler] = {
@@ -31,6 +31,7 @@ SAMPLERS: dict[str, Sampler] = {
     "gu-kmeans": gu.gu_kmeans,
 }
 _WEIGHTED = ("kmeans", "clue", "gu-kmeans")
+WITHOUT_HEADS = ("kmeans", "coreset", "lamda", "random")
 _STREAMING = (*_WEIGHTED, "random", "entropy", "margin", "aada", "gu-cls", "gu")
 
 
@@ -122,7 +123,7 @@ def select(
         source=None if source is None else checked_labelled("source", source, features, backbone_features),
         tau=tau,
         top_k=None if top_k is None else checked_count("top_k", top_k, most=width),
-        weights=None if weights is None else relative_weights(weights, features),
+        weights=None if weights is None else relative_weights(weights, features)[0],
     )
     if callable(method):
         selection = _checked(method(pool, budget), len(features), budget)

@@ -3,17 +3,10 @@
 
 #include <numeric>
 
+#include "hardware/pairs.h"
 #include "hardware/runtime.cuh"
 
 namespace d3gu {
-
-struct Pairs {
-  const int* keys;
-  int* sorted_keys;
-  const int* values;
-  int* sorted_values;
-  int count, key_bits;
-};
 
 inline size_t sort_scratch_bytes(const Queue&, int count, int) { return sizeof(int) * count; }
 
