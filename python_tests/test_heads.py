@@ -9,7 +9,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import d3gu_ext as d3
-from d3gu_ext.samplers.modules import plain_layers
+from d3gu_ext.samplers.heads.modules import plain_layers
 
 DIM = 10
 
@@ -180,6 +180,22 @@ def test_only_what_is_plain_is_fused(function, fused):
     assert is_fused(discriminator) == fused
 
 
+@pytest.mark.parametrize("strength", [-0.1, -5])
+def test_a_gradient_scaler_inside_is_undone(strength):
+    layers = layers_of("leaky")
+    assert_scored_as(Adversary(layers, lambda x, _: by_hook(x, strength)), layers)
+
+
+@pytest.mark.parametrize("cast", [lambda x: x.float().tanh().type_as(x), lambda x: x.float().tanh()])
+@pytest.mark.parametrize("strength", [-1, 1])
+def test_a_cast_to_float32_inside_is_no_changed_gradient(cast, strength):
+    discriminator = Custom(lambda x, hidden: cast(by_hook(hidden, strength)))
+    plain = nn.Sequential(discriminator.first, nn.Tanh(), discriminator.last)
+    features, options = torch.randn(50, DIM), {"classifier": nn.Linear(DIM, 4), "loss": "binary"}
+    got, exact = (d3.gradient_utility(features, discriminator=head, **options) for head in (discriminator, plain))
+    assert_close(got.score, exact.score)
+
+
 @pytest.mark.parametrize("activation", [torch.relu, torch.tanh])
 def test_dropout_that_ignores_eval_mode_is_off(activation):
     discriminator = Custom(lambda x, hidden: F.dropout(activation(hidden)))
@@ -245,6 +261,9 @@ def diverged(layers):
         (Adversary(layers_of("plain"), end=lambda x: x.softmax(1)[:, 1]), "must return logits"),
         (Adversary(layers_of("plain"), end=lambda x: (x, x)), "got tuple"),
         (Adversary(layers_of("plain"), reverse=lambda x, _: x.detach()), "detaches its input"),
+        (Custom(lambda x, hidden: by_hook(hidden, 1).relu() + x / 10), "skip connection passes a gradient reversal"),
+        (Custom(lambda x, hidden: hidden - hidden.mean(0)), "depend on the other rows"),
+        (Custom(lambda x, hidden: hidden + torch.randn_like(hidden)), "or on chance"),
         (nn.Bilinear(DIM, DIM, 2), "fails on features.*missing 1 required"),
     ],
 )

@@ -14,10 +14,14 @@ from torch.testing import assert_close
 
 import d3gu_ext as d3
 from d3gu_ext.ops import dispatch, streaming
+from d3gu_ext.ops.best_seeds import best_seeds
+from d3gu_ext.ops.draw import draw
+from d3gu_ext.ops.farthest_first import farthest_first
 from d3gu_ext.ops.gains import gains
 from d3gu_ext.ops.kernel_sums import kernel_sums
 from d3gu_ext.ops.neighbours import neighbours
 from d3gu_ext.samplers import SAMPLERS, Labelled
+from d3gu_ext.samplers.methods import methods_with
 
 pytestmark = pytest.mark.filterwarnings("ignore:x has only")
 
@@ -57,6 +61,21 @@ def heads(dim, form):
     return {"classifier": form(nn.Linear(dim, 4)), "discriminator": form(d3.nn.Discriminator(dim, 2, hidden=16))}
 
 
+def moved_heads(model, shift):
+    """For rows moved by `shift`. The first layers of both are put on the grid, so that this adds no rounding."""
+    for layer in map(first_layer, model.values()):
+        for tensor in layer.parameters():
+            tensor.data = (256 * tensor.data).round() / 256
+    moved = copy.deepcopy(model)
+    for layer in map(first_layer, moved.values()):
+        layer.bias.data -= shift * layer.weight.data.sum(1)
+    return moved
+
+
+def first_layer(head):
+    return next(part for part in head.modules() if isinstance(part, nn.Linear))
+
+
 @settings(max_examples=10)
 @given(SEEDS, st.integers(1, 150), DIMS, st.integers(1, 40), POWERS, SHIFTS)
 def test_moving_and_scaling_changes_no_nearest_centre(form, seed, rows, dim, k, power, shift):
@@ -87,6 +106,53 @@ def test_sums_and_neighbours_go_by_distances_alone(form, seed, rows, dim, power,
     gain = gains(points, points, form(reach) * unit, form(weights)) / unit
     assert_close(gain, (reach - between).relu() @ weights.double(), **close)
     assert_close(neighbours(points, 3)[1] / unit, between.sort().values[:, 1:4], **close)
+
+
+@settings(max_examples=10)
+@given(SEEDS, st.integers(1, 150), st.integers(2, 9), POWERS, SHIFTS)
+def test_a_rows_utility_is_its_own_wherever_the_rows_lie(form, seed, rows, dim, power, shift):
+    x, model, some = rows_of(seed, rows, dim), heads(dim, form), torch.randint(rows, (rows // 2 + 1,))
+    changed = moved_heads(model, shift)
+    for layer in map(first_layer, changed.values()):
+        layer.weight.data /= 2.0**power
+    whole, part = (
+        d3.gradient_utility(form(x), **model),
+        d3.gradient_utility(form(x[some] + shift) * 2.0**power, **changed),
+    )
+    assert_close(part.score * 2.0**power, whole.score[some], rtol=0, atol=4e-3 * float(whole.cls_norm.max()))
+    assert torch.equal(part.pseudo_label, whole.pseudo_label[some])
+    assert (whole.cosine.abs() <= 1).all() and (whole.score >= 0).all()
+
+
+@settings(max_examples=10)
+@given(SEEDS, st.integers(1, 300), st.integers(1, 300), POWERS)
+def test_a_row_is_drawn_as_often_as_its_repeats(form, seed, rows, count, power):
+    distance, counts = rows_of(seed, rows, 1)[:, 0].abs() + 1, torch.randint(4, (rows,))
+    assume(counts.any())
+    luck, copies = form(torch.rand(count)), torch.arange(rows).repeat_interleave(counts)
+    kernels = dispatch.kernels_for(luck)
+    weighted = draw(form(counts * 2.0**power), form(distance), luck, kernels)
+    repeated = draw(form(torch.ones(len(copies))), form(distance[copies]), luck, kernels)
+    assert torch.equal(weighted.rows.cpu(), copies[repeated.rows.cpu()])
+
+
+@settings(max_examples=10)
+@given(SEEDS, st.integers(1, 40), st.integers(1, 5), DIMS, KINDS)
+def test_the_seeds_kept_win_their_groups_and_all_differ(form, seed, groups, trials, dim, kind):
+    x, gain = rows_of(seed, groups * trials, dim, kind), torch.rand(groups * trials)
+    kept = best_seeds(dispatch.prepare(form(x)), form(gain), form(torch.rand(len(x)) + 1), groups).cpu()
+    assert gain.argmax() in kept and len(x[kept].unique(dim=0)) == len(kept)
+    assert torch.equal(gain[kept], gain.view(trials, groups).amax(0)[kept % groups])
+
+
+@settings(max_examples=10)
+@given(SEEDS, st.integers(2, 90), DIMS, KINDS)
+def test_each_step_takes_the_row_farthest_from_those_before(form, seed, rows, dim, kind):
+    x = rows_of(seed, rows, dim, kind)
+    between = form(squared(x, x).float().fill_diagonal_(-1))
+    picks = farthest_first(between, between[0], form(torch.tensor(-1)), rows // 2, dispatch.kernels_for(between))
+    order = [0, *picks.tolist()]
+    assert order[1:] == [int(between[order[:step]].amin(0).argmax()) for step in range(1, rows // 2 + 1)]
 
 
 @settings(max_examples=10)
@@ -141,17 +207,20 @@ def test_the_units_of_rows_and_weights_change_no_pick(form, method, seed, budget
     scaled = copy.deepcopy(model)
     for head in scaled.values():
         next(head.parameters()).data /= 2.0**power
-    if method in ("kmeans", "clue", "gu-kmeans"):
+    if method in methods_with("weights"):
         model["weights"] = form(torch.rand(40))
         scaled["weights"] = model["weights"] * 2.0**weight_power
     picks = d3.select(x, budget, method=method, **model).indices
     assert torch.equal(d3.select(x * 2.0**power, budget, method=method, **scaled).indices, picks)
 
 
-@pytest.mark.parametrize("method", ["kmeans", "coreset", "lamda"])  # the others see the rows through the heads
-@settings(max_examples=4)
+# BADGE's embeddings and LAS's cosines depend on where the origin is.
+@pytest.mark.parametrize("method", [name for name in SAMPLERS if name not in ("badge", "las")])
+@settings(max_examples=2)
 @given(SEEDS, st.integers(1, 8), SHIFTS)
 def test_moving_the_rows_changes_no_pick(form, method, seed, budget, shift):
-    x = form(rows_of(seed, 40, 6))
-    options = {"method": method, "weights": form(torch.rand(40)) if method == "kmeans" else None}
-    assert torch.equal(d3.select(x + shift, budget, **options).indices, d3.select(x, budget, **options).indices)
+    x, model = form(rows_of(seed, 40, 6)), heads(6, form)
+    moved = moved_heads(model, shift)
+    options = {"method": method, "weights": form(torch.rand(40)) if method in methods_with("weights") else None}
+    picks = d3.select(x, budget, **model, **options).indices
+    assert torch.equal(d3.select(x + shift, budget, **moved, **options).indices, picks)

@@ -172,7 +172,7 @@ def test_out_replaces_neither_a_link_nor_a_pipe():
         ("pool.npy --weights short.npy", "weights must have shape [N=200]"),
         ("pool.npy --method entropy", "needs --heads"),
         ("pool.npy --labelled pool.npy", "--labelled is for coreset, lamda, but the method is kmeans"),
-        ("pool.npy --loss binary", "--loss is for gu-kmeans"),
+        ("pool.npy --loss binary", "--loss is for aada, gu, gu-kmeans"),
         ("pool.npy --method coreset --n-init 3", "--n-init is for"),
         ("pool.npy --heads heads.safetensors", "loss must be the one that the discriminator was trained with"),
         ("pool.npy --heads unclear.safetensors", "on which side of the discriminator's layer 2 its ReLU is"),

@@ -19,7 +19,7 @@ from d3gu_ext.ops.phases import clock, timed_phases
 from d3gu_ext.ops.streaming import placed
 from d3gu_ext.samplers import SAMPLERS, Selection, select
 from d3gu_ext.samplers.clusters import shares_of_largest
-from d3gu_ext.samplers.selection import WITHOUT_HEADS
+from d3gu_ext.samplers.methods import WITHOUT_HEADS
 
 _BETA = 4.0
 _MOST_NUMBERS = 2**32  # of a pool that is made up

@@ -11,20 +11,10 @@ from d3gu_ext.data.arrays import map_array
 from d3gu_ext.data.errors import InputError, some
 from d3gu_ext.ops.numerics import widest_dtype
 from d3gu_ext.runs.files import write_atomically
-from d3gu_ext.samplers import SAMPLERS, select
-from d3gu_ext.samplers.selection import WITHOUT_HEADS
+from d3gu_ext.samplers import select
+from d3gu_ext.samplers.methods import METHODS, WITHOUT_HEADS, methods_with
 from d3gu_ext.training.devices import find_device
 from d3gu_ext.training.stored_heads import read_heads
-
-_WITH_DISCRIMINATOR = ("gu-kmeans", "gu", "aada")
-_CLUSTERING = ("gu-kmeans", "kmeans", "clue")
-_METHODS_WITH = {
-    "labelled": ("coreset", "lamda"),
-    "beta": ("gu-kmeans",),
-    "temperature": ("clue",),
-    **dict.fromkeys(("n_init", "subsample"), _CLUSTERING),
-    **dict.fromkeys(("loss", "alpha", "source_side"), _WITH_DISCRIMINATOR),
-}
 
 
 def pick_rows(
@@ -45,10 +35,9 @@ def pick_rows(
         options["weights"] = map_array(weights, "weights").squeeze(-1).to(place, widest_dtype(place))
     if labelled:
         options["labelled"] = map_array(labelled, "labelled").to(place)
-    if method in SAMPLERS:
-        _check_options(method, options, heads)
+    _check_options(method, options, heads)
     if heads:
-        classifier, discriminator = read_heads(heads, method in _WITH_DISCRIMINATOR and options.get("loss") != "none")
+        classifier, discriminator = read_heads(heads, METHODS[method].heads == "both" and options.get("loss") != "none")
         options["classifier"] = classifier.to(place)
         if discriminator:
             options["discriminator"] = discriminator.to(place)
@@ -63,10 +52,12 @@ def pick_rows(
 
 
 def _check_options(method: str, options: dict[str, Any], heads: Path | None) -> None:
+    if method not in METHODS:
+        raise InputError(f"--method must be one of {', '.join(METHODS)}, got {method!r}")
     if not heads and method not in WITHOUT_HEADS:
         raise InputError(f"the method {method} needs --heads; {some(WITHOUT_HEADS)} do not")
-    for name, methods in _METHODS_WITH.items():
-        if name in options and method not in methods:
+    for name in options:
+        if (methods := methods_with(name)) and method not in methods:
             raise InputError(f"--{name.replace('_', '-')} is for {some(methods)}, but the method is {method}")
 
 

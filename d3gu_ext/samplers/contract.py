@@ -8,7 +8,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from d3gu_ext.ops.arguments import check_classes
-from d3gu_ext.samplers.outputs import map_logits
+from d3gu_ext.samplers.heads.outputs import map_logits
 
 # DiaNA's: confident or uncertain, then consistent or inconsistent.
 CATEGORIES = ("cc", "uc", "ui", "ci")

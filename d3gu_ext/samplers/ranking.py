@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from d3gu_ext.samplers.contract import Pool, Selection, highest
-from d3gu_ext.samplers.modules import check_source_side, with_both_sides
-from d3gu_ext.samplers.outputs import map_logits
+from d3gu_ext.samplers.heads.modules import check_source_side, with_both_sides
+from d3gu_ext.samplers.heads.outputs import map_logits
 
 
 def random(pool: Pool, budget: int) -> Selection:

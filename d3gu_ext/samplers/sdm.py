@@ -8,7 +8,7 @@ from torch import Tensor
 
 from d3gu_ext.ops.numerics import full_precision
 from d3gu_ext.samplers.contract import Pool, Selection, highest
-from d3gu_ext.samplers.modules import checked_module, plain_layers
+from d3gu_ext.samplers.heads.modules import checked_module, plain_layers
 from d3gu_ext.samplers.ranking import margin_of
 
 _LAMBDA = 0.01

@@ -1,4 +1,4 @@
-"""`select`, and the table of methods."""
+"""`select`: from the caller's arguments to a pool, and on to a sampler."""
 
 from dataclasses import replace
 
@@ -9,30 +9,10 @@ from d3gu_ext.ops.arguments import as_supported, check_not_negative, checked_cou
 from d3gu_ext.ops.neighbours import MOST_NEIGHBOURS
 from d3gu_ext.ops.numerics import make_generator, relative_weights
 from d3gu_ext.ops.streaming import placed, stand_in
-from d3gu_ext.samplers import badge, clusters, coreset, diana, gu, lamda, las, ranking, sdm
+from d3gu_ext.samplers import diana
 from d3gu_ext.samplers.arguments import checked_backbone_features, checked_labelled, kind_of
 from d3gu_ext.samplers.contract import Labelled, Model, Pool, Sampler, Selection
-
-SAMPLERS: dict[str, Sampler] = {
-    "random": ranking.random,
-    "entropy": ranking.entropy,
-    "margin": ranking.margin,
-    "coreset": coreset.coreset,
-    "badge": badge.badge,
-    "aada": ranking.aada,
-    "sdm": sdm.sdm,
-    "lamda": lamda.lamda,
-    "las": las.las,
-    "diana": diana.diana,
-    "clue": clusters.clue,
-    "kmeans": clusters.kmeans,
-    "gu-cls": gu.gu_cls,
-    "gu": gu.gu,
-    "gu-kmeans": gu.gu_kmeans,
-}
-_WEIGHTED = ("kmeans", "clue", "gu-kmeans")
-WITHOUT_HEADS = ("kmeans", "coreset", "lamda", "random")
-_STREAMING = (*_WEIGHTED, "random", "entropy", "margin", "aada", "gu-cls", "gu")
+from d3gu_ext.samplers.methods import METHODS, methods_with
 
 
 class SamplerError(ValueError):
@@ -84,10 +64,10 @@ def select(
     Given a `device`, the work is done there, and the heads, the other tensors and the results are on it. Features in
     host memory or a mapped file that are too large to be copied stream through it, if the method allows that.
     """
-    if not callable(method) and method not in SAMPLERS:
-        raise ValueError(f"method must be a function or one of {', '.join(SAMPLERS)}, got {method!r}")
-    if weights is not None and not callable(method) and method not in _WEIGHTED:
-        raise ValueError(f"weights are for the methods {', '.join(_WEIGHTED)}, but the method is {method}")
+    if not callable(method) and method not in METHODS:
+        raise ValueError(f"method must be a function or one of {', '.join(METHODS)}, got {method!r}")
+    if weights is not None and not callable(method) and "weights" not in METHODS[method].options:
+        raise ValueError(f"weights are for {', '.join(methods_with('weights'))}, but the method is {method}")
     rows, budget = checked_pool("features", features), checked_count("budget", budget)
     features = stand_in(rows, device)
     if budget > len(features):
@@ -106,7 +86,7 @@ def select(
         raise ValueError(f"tau must lie between 0 and 1, got {tau}")
     set_size = checked_count("set_size", set_size, least=0)
     width = (features if backbone_features is None else backbone_features).shape[1]
-    may_stream = not callable(method) and method in _STREAMING and not set_size
+    may_stream = not callable(method) and METHODS[method].streams and not set_size
     pool = Pool(
         placed(rows, features.device) if may_stream else as_supported(rows.to(features.device)),
         labelled.to(features.dtype),
@@ -128,7 +108,7 @@ def select(
     if callable(method):
         selection = _checked(method(pool, budget), len(features), budget)
     else:
-        selection = SAMPLERS[method](pool, budget)
+        selection = METHODS[method].sampler(pool, budget)
     if not set_size:
         return selection
     division = selection.division or diana.divide(pool)

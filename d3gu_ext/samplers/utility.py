@@ -16,9 +16,9 @@ from d3gu_ext.ops.numerics import joined
 from d3gu_ext.ops.phases import phase
 from d3gu_ext.ops.residuals import Scaled, Utility, class_residual, domain_residual
 from d3gu_ext.ops.streaming import blocks
-from d3gu_ext.samplers.autograd import ASSUMED_WIDTH, AutogradHead
 from d3gu_ext.samplers.contract import Model
-from d3gu_ext.samplers.modules import check_source_side, checked_modules, plain_layers, with_both_sides
+from d3gu_ext.samplers.heads.autograd import ASSUMED_WIDTH, AutogradHead
+from d3gu_ext.samplers.heads.modules import check_source_side, checked_modules, plain_layers, with_both_sides
 
 
 def gradient_utility(

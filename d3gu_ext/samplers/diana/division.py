@@ -8,7 +8,7 @@ from d3gu_ext.ops.numerics import widest_dtype
 from d3gu_ext.samplers.contract import CATEGORIES, Division, Labelled, Pool
 from d3gu_ext.samplers.diana.mixture import fit_mixture
 from d3gu_ext.samplers.diana.similarity import Centroids
-from d3gu_ext.samplers.outputs import logit_chunks
+from d3gu_ext.samplers.heads.outputs import logit_chunks
 
 _STAND_IN_THRESHOLDS = [*(percent / 100 for percent in range(95, 0, -10)), 0.0]
 

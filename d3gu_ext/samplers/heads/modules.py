@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from d3gu_ext.ops.arguments import check_same_device, holds
 from d3gu_ext.ops.heads import Layer
 from d3gu_ext.ops.numerics import full_precision, widest_dtype
-from d3gu_ext.samplers.tracing import Affine, Step, linear_step, trace
+from d3gu_ext.samplers.heads.tracing import Affine, Step, linear_step, trace
 
 Kind = TypeVar("Kind", bound=nn.Module)
 

@@ -10,8 +10,8 @@ from d3gu_ext.ops.logits import logits
 from d3gu_ext.ops.numerics import chunks, joined
 from d3gu_ext.ops.phases import phase
 from d3gu_ext.ops.streaming import blocks
-from d3gu_ext.samplers.autograd import ASSUMED_WIDTH, AutogradHead
-from d3gu_ext.samplers.modules import checked_module, plain_layers
+from d3gu_ext.samplers.heads.autograd import ASSUMED_WIDTH, AutogradHead
+from d3gu_ext.samplers.heads.modules import checked_module, plain_layers
 
 
 @phase("scores")
