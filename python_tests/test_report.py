@@ -37,7 +37,7 @@ def data(tmp_path):
 
 @pytest.fixture
 def old(tmp_path):
-    shutil.unpack_archive(released.ARCHIVE, tmp_path / "old", filter="data")
+    released.unpack(tmp_path / "old")
     return tmp_path / "old"
 
 
