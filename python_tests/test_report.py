@@ -37,7 +37,7 @@ def data(tmp_path):
 
 @pytest.fixture
 def old(tmp_path):
-    released.unpack(tmp_path / "old")
+    shutil.unpack_archive(released.STORED / "released-0.1.0.tar.xz", tmp_path / "old", filter="data")
     return tmp_path / "old"
 
 
