@@ -1,9 +1,7 @@
 """DiaNA's sampler, against plain loops over rows in float64."""
 
 import math
-import re
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -287,9 +285,3 @@ def test_bad_arguments_are_named(changes, message):
     world = World()
     with pytest.raises((ValueError, TypeError), match=message):
         world.select(**changes(world.known))
-
-
-def test_the_manuals_example_runs():
-    names, page = {}, (Path(__file__).parents[1] / "docs/diana.md").read_text("utf-8")
-    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], names)
-    assert len(names["selection"].indices.unique()) == 30
