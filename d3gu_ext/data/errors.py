@@ -1,14 +1,25 @@
 """The errors that the user can put right, and help with wording them."""
 
+import re
 from collections.abc import Sequence
+
+_CONTROL = re.compile(r"[\0-\t\v-\x1f\x7f-\x9f]")
 
 
 class InputError(ValueError):
     """Data, settings or a run folder that cannot be used. The message names the cause."""
 
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
 
 class DivergenceError(RuntimeError):
     """Training has produced NaN or infinity."""
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a name cannot steer the terminal. Lines stay lines."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def some(names: Sequence[str], limit: int = 10) -> str:

@@ -32,6 +32,7 @@ class Known:
 
     classes: Sequence[str] = ()
     heif: bool = True  # an experiment from before these files could be read goes on without them
+    mends: bool = True  # likewise for JPEGs that lack their end marker, and for a list's paths in another case
 
 
 @dataclass

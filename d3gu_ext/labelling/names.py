@@ -52,6 +52,13 @@ class ClassNames:
         advice = f". If it is a new class, pass --add-class={shlex.quote(written)}" if written.isprintable() else ""
         raise InputError(f"unknown class {written!r}; the nearest is {nearest!r}{advice}")
 
+    def own(self, written: Iterable[str]) -> list[str]:
+        """The classes that these names stand for."""
+        names = [written] if isinstance(written, str) else list(written)
+        if unknown := [name for name in names if folded(name) not in self._spellings]:
+            raise InputError(f"there is no class {unknown[0]!r}; the last ones are {some(self.names[-5:])}")
+        return list(map(self.find, names))
+
     def _add(self, name: str) -> None:
         self.names.append(name)
         self._spellings[folded(name)].append(name)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from d3gu_ext.data.errors import InputError, count, some
 from d3gu_ext.data.unlabelled import Folders
 from d3gu_ext.labelling.answers import Source, check, read_entries
 from d3gu_ext.labelling.ledger import Ledger, Receipt
@@ -16,6 +17,22 @@ def folders_of(job: Job, settings: Settings) -> Folders:
     root = Path(job.data)
     validation = root / job.validation if job.validation else None
     return Folders(root, settings.source, settings.targets, validation, source_free=settings.from_run is not None)
+
+
+def without_classes(classes: Sequence[str], dropped: Sequence[str], folders: Folders, ledger: Ledger) -> list[str]:
+    """`classes` but for the `dropped` ones, which no folder of the source and no label may use any more."""
+    names = ClassNames(classes).own(dropped)
+    kept = [name for name in classes if name not in names]
+    if in_source := folders.classes(kept)[len(kept) :]:
+        raise InputError(f"the source has images of {some(in_source)}; rename or remove its folder to drop the class")
+    if users := [f"{label.path} ({label.label})" for label in ledger.labels.values() if label.label in names]:
+        raise InputError(
+            f"a class that is dropped is still the label of {count(len(users), 'image')}: {some(users)}. "
+            "Give their right labels with --labels in the same command"
+        )
+    if len(kept) < 2:
+        raise InputError("a model needs at least two classes")
+    return kept
 
 
 def take_in(
