@@ -55,6 +55,7 @@ def continue_(
     folder: RunFolder,
     labels: Labels = None,
     add_class: NewClasses = None,
+    drop_class: Annotated[list[str] | None, option("NAME", "A class to take back. May be repeated.")] = None,
     data: Annotated[Path | None, option("DIR", "Where the data folder is, if it has moved.")] = None,
     targets: Annotated[str | None, option("A,B", "The domains to adapt to.", "as before")] = None,
     validation: Validation = None,
@@ -71,7 +72,7 @@ def continue_(
     """Take your answers, train, and write the next images to label."""
     with plain_errors(trains=True):
         run = d3.Run.open(folder, data=data, backbone=backbone, sampler=sampler, **given(device=device))
-        run.add_labels(*labels or [], add_classes=add_class or [], targets=targets)
+        run.add_labels(*labels or [], add_classes=add_class or [], drop_classes=drop_class or [], targets=targets)
         run.advance(
             budget=budget,
             targets=targets,

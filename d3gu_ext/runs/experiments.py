@@ -85,6 +85,7 @@ def run_experiment(
         backbone_hash=prepared.backbone_hash,
         cpu_bf16=cpu_bf16,
         heif=known_to(pretrained or folder).heif,
+        mends=known_to(pretrained or folder).mends,
     )
     with claim(folder, manifest):
         progress.say(_plan(settings, dataset, device))

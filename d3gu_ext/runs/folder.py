@@ -46,6 +46,13 @@ class Job(BaseModel):
     audit: int = 0
 
 
+class Dropped(BaseModel):
+    """A class that a job has given up. The checkpoints of its first `stages` may have an output for it."""
+
+    index: int  # among the classes of that time
+    stages: int
+
+
 class Manifest(Format):
     """What makes a run this run and no other."""
 
@@ -56,6 +63,8 @@ class Manifest(Format):
     job: Job | None = None
     cpu_bf16: bool = False  # whether precision auto may mean bf16 on a CPU; not in a run from before it could
     heif: bool = False  # whether an experiment takes in HEIF images; likewise
+    mends: bool = False  # whether it takes in unended JPEGs, and a list's paths in another case; likewise
+    dropped: list[Dropped] = []
 
 
 class Questions(BaseModel):
@@ -109,6 +118,12 @@ class RunFolder:
             raise InputError(f"{self.path} is a run folder of format {found}, and this version reads format {FORMAT}")
         return self._read("run.json", Manifest)
 
+    def with_classes(self, manifest: Manifest, classes: list[str]) -> Manifest:
+        """`classes` are the manifest's in their order, less some and with others at the end."""
+        kept, stages = set(classes), len(self.job_results().stages)
+        gone = [Dropped(index=index, stages=stages) for index, name in enumerate(manifest.classes) if name not in kept]
+        return manifest.model_copy(update={"classes": classes, "dropped": [*manifest.dropped, *reversed(gone)]})
+
     def save_manifest(self, manifest: Manifest) -> None:
         self._write("run.json", manifest)
 
@@ -148,7 +163,12 @@ class RunFolder:
         self._unfinished(stage).unlink(missing_ok=True)
 
     def weights(self, stage: int) -> dict[str, Tensor]:
-        return _load(self._checkpoint(stage))
+        """Without the outputs of classes that have been dropped since."""
+        weights = _load(self._checkpoint(stage))
+        for dropped in [each for each in self.manifest().dropped if stage < each.stages]:
+            kept = [row for row in range(len(weights["classifier.weight"])) if row != dropped.index]
+            weights |= {name: rows[kept] for name, rows in weights.items() if name.startswith("classifier.")}
+        return weights
 
     def save_inherited(self, taught: Iterable[str]) -> None:
         self._write("inherited.json", Inherited(taught=sorted(taught)))
@@ -206,7 +226,8 @@ class RunFolder:
 
     def prototypes(self, number: int) -> list[Prototype]:
         saved = self._read_if_there(f"round-{number}/prototypes.json", Prototypes)
-        return saved.prototypes if saved else []
+        classes = set(self.manifest().classes)  # a job may have dropped one since
+        return [each for each in saved.prototypes if each.label in classes] if saved else []
 
     def save_sets(self, number: int, sets: dict[str, list[str]]) -> None:
         self._write(f"round-{number}/sets.json", Sets(sets=sets))

@@ -68,6 +68,7 @@ def start(
     manifest = Manifest(
         settings=settings, classes=dataset.classes, backbone_hash=prepared.backbone_hash, job=job, cpu_bf16=cpu_bf16
     )
+    manifest.dropped = stored.dropped if stored else []
     with folder.lock():
         ledger, receipt = take_in(folder, folders, dataset.classes, sources)
         folder.save_manifest(manifest)

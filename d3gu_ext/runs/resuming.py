@@ -27,7 +27,7 @@ def known_to(*folders: RunFolder) -> Known:
     """How the runs that these folders hold, if any, have read their data."""
     manifests = [folder.manifest() for folder in folders if is_run_folder(folder.path)]
     classes = dict.fromkeys(name for manifest in manifests for name in manifest.classes)
-    return Known(list(classes), all(manifest.heif for manifest in manifests))
+    return Known(list(classes), all(each.heif for each in manifests), all(each.mends for each in manifests))
 
 
 def check_settings(folder: RunFolder, settings: Settings) -> Manifest | None:

@@ -16,7 +16,7 @@ from d3gu_ext.labelling.names import ClassNames
 from d3gu_ext.labelling.records import DISPUTED, Label, Question
 from d3gu_ext.report.results import JobResults, Results
 from d3gu_ext.runs.folder import FORMS, Job, Manifest, RunFolder
-from d3gu_ext.runs.intake import folders_of, take_in
+from d3gu_ext.runs.intake import folders_of, take_in, without_classes
 from d3gu_ext.training.settings import parse_settings
 
 if TYPE_CHECKING:
@@ -128,11 +128,16 @@ class Run:
 
     @ranks.joined()
     def add_labels(
-        self, *sources: Source, add_classes: Sequence[str] = (), targets: str | Sequence[str] | None = None
+        self,
+        *sources: Source,
+        add_classes: Sequence[str] = (),
+        drop_classes: Sequence[str] = (),
+        targets: str | Sequence[str] | None = None,
     ) -> Receipt:
         """Stores all answers of these files or mappings from path to class, or none if any cannot be used.
 
-        `targets` are the folders to find images in, if the next `advance` will change them.
+        `drop_classes` must be no image's label once these answers are in. `targets` are the folders to find images in,
+        if the next `advance` will change them.
         """
         with self._folder.lock():
             manifest = self._folder.manifest()
@@ -140,10 +145,14 @@ class Run:
             folders = folders_of(self._located(manifest), settings)
             classes = ClassNames(folders.classes(manifest.classes), add_classes).names
             ledger, receipt = take_in(self._folder, folders, classes, sources, self._folder.questions(self.round))
+            kept = without_classes(classes, drop_classes, folders, ledger) if drop_classes else classes
             if classes != manifest.classes:  # first, so that a kill leaves no label without its class
                 self._folder.save_manifest(manifest.model_copy(update={"classes": classes}))
                 self._progress.say(f"New classes: {some(classes[len(manifest.classes) :])}")
             self._folder.save_ledger(ledger)
+            if kept != classes:  # last, for the same reason
+                self._folder.save_manifest(self._folder.with_classes(self._folder.manifest(), kept))
+                self._progress.say(f"Dropped classes: {some(sorted({*classes} - {*kept}))}")
         if sources:
             self._progress.say(str(receipt))
         return receipt
