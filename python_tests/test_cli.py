@@ -8,7 +8,9 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 import yaml
 from image_folders import QUICK, files_in, write_domains, write_image
 from typer.testing import CliRunner
@@ -94,6 +96,28 @@ def test_bad_input_gets_one_line_and_changes_nothing(tmp_path, arguments, messag
     assert files_in(tmp_path) == before
 
 
+def on_a_full_gpu(*arguments, **options):
+    raise torch.OutOfMemoryError
+
+
+@pytest.mark.parametrize(
+    "exhaust", [on_a_full_card, lambda *_, **__: torch.empty(2**60), lambda *_, **__: bytes(2**60)]
+)
+@pytest.mark.parametrize(
+    ("arguments", "function"),
+    [
+        ("select pool.npy --budget 2", "runs.stored_pool.select"),
+        ("bench --rows 9 --budget 2", "bench.throughput.select"),
+        ("experiment data --config quick.yaml --out run", "training.trainer.Trainer.take_step"),
+    ],
+)
+def test_every_command_ends_alike_when_memory_runs_out(monkeypatch, arguments, function, exhaust):
+    np.save("pool.npy", np.eye(4))
+    monkeypatch.setattr(f"d3gu_ext.{function}", exhaust)
+    result = d3gu_run(arguments)
+    assert result.exit_code == 1 and result.stderr.splitlines()[-1].startswith("Error: out of memory. Free some")
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 @pytest.mark.parametrize("stop", ["SIGINT", "SIGKILL"])
 def test_a_stopped_process_goes_on_to_the_result_of_an_unbroken_one(stop):
@@ -107,7 +131,7 @@ def test_a_stopped_process_goes_on_to_the_result_of_an_unbroken_one(stop):
         last_words = process.stderr.read()
     if stop == "SIGINT":
         assert process.returncode == 130
-        assert last_words.endswith("Interrupted. Run the same command again to go on from the last checkpoint.\n")
+        assert last_words.endswith(f"run the same command again:\n  d3gu-run {command} run\n")
     assert d3gu_run(f"{command} run").exit_code == d3gu_run(f"{command} unbroken").exit_code == 0
     assert files_in(Path("run")) == files_in(Path("unbroken"))
 

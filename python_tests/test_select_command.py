@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -124,13 +123,6 @@ def test_heads_from_an_official_checkpoint():
     save_checkpoint(Path("last.pth"), nn.Linear(1, 1), nn.Linear(1, 6), classifier, discriminator)
     got = picks("pool.npy --heads last.pth --loss all-way")
     assert got == expected(classifier=classifier, discriminator=discriminator)
-
-
-@pytest.mark.parametrize(("stop", "status"), [(KeyboardInterrupt, 130), (torch.OutOfMemoryError, 1)])
-def test_a_stop_promises_no_checkpoint(monkeypatch, stop, status):
-    monkeypatch.setattr("d3gu_ext.runs.stored_pool.select", Mock(side_effect=stop))
-    result = run("pool.npy")
-    assert result.exit_code == status and result.stderr.endswith(" the command again.\n")
 
 
 class Touches:

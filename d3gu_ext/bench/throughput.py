@@ -67,8 +67,6 @@ def measure_pool(pool: str, device: torch.device, method: str | None = None, **s
         return _measure_file(pool, device, method or "kmeans", shape)
     except (ValueError, TypeError) as error:
         raise InputError(str(error)) from error
-    except torch.OutOfMemoryError as error:
-        raise InputError(f"{device} has too little free memory for this pool") from error
 
 
 def _measure_made_up(name: str, device: torch.device, method: str, sizes: dict[str, int]) -> Throughput:

@@ -1,9 +1,5 @@
 """The program and its list of commands."""
 
-import io
-import os
-import sys
-
 import typer
 
 from d3gu_ext.cli.bench import bench
@@ -12,6 +8,7 @@ from d3gu_ext.cli.compare import compare
 from d3gu_ext.cli.deployment import export, predict
 from d3gu_ext.cli.experiment import demo, experiment
 from d3gu_ext.cli.labelling import continue_, start, status
+from d3gu_ext.cli.messages import plain_errors
 from d3gu_ext.cli.report import report
 from d3gu_ext.cli.select import select
 
@@ -32,7 +29,7 @@ app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
 for command in (demo, start, continue_, status, report, predict, export, experiment, compare, select, bench, check):
-    app.command(command.__name__.removesuffix("_"))(command)
+    app.command(command.__name__.removesuffix("_"))(plain_errors()(command))
 
 
 @app.callback(invoke_without_command=True)
@@ -40,11 +37,3 @@ def _without_command(context: typer.Context) -> None:
     """Multi-target active domain adaptation: one classifier for many domains, and the few images worth labelling."""
     if context.invoked_subcommand is None:
         typer.echo(_WHAT_TO_TRY)
-
-
-def main() -> None:
-    # torch's idle threads spin, which slows training manyfold while another program has a core.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a domain's name may be beyond the console's encoding
-        sys.stdout.reconfigure(errors="backslashreplace")
-    app(prog_name="d3gu-run")

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from d3gu_ext.cli.messages import plain_errors
 from d3gu_ext.cli.options import Device, given, option
 
 if TYPE_CHECKING:
@@ -30,12 +29,11 @@ def bench(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, in seconds and bytes.")] = False,
 ) -> None:
     """Time the sampler on this machine: rows per second, time per phase, peak memory and inertia."""
-    with plain_errors():
-        from d3gu_ext.bench.throughput import measure_pool
-        from d3gu_ext.training.devices import find_device
+    from d3gu_ext.bench.throughput import measure_pool
+    from d3gu_ext.training.devices import find_device
 
-        sizes = given(rows=rows, dim=features, classes=classes, budget=budget)
-        result = measure_pool(pool, find_device(device or "auto"), method, **sizes)
+    sizes = given(rows=rows, dim=features, classes=classes, budget=budget)
+    result = measure_pool(pool, find_device(device or "auto"), method, **sizes)
     if as_json:
         typer.echo(json.dumps(asdict(result), indent=2))
     else:

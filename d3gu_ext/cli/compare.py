@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from d3gu_ext.cli import options
-from d3gu_ext.cli.messages import echo, plain_errors
+from d3gu_ext.cli.messages import echo
 from d3gu_ext.cli.options import Device, given, option
 from d3gu_ext.data.errors import InputError
 
@@ -34,27 +34,26 @@ def compare(
     config: options.Config = None,
 ) -> None:
     """Run a grid of experiments, and print their accuracies as one table, beside the published ones."""
-    with plain_errors(trains=True):
-        from d3gu_ext.runs.comparisons import compare
-        from d3gu_ext.samplers import SAMPLERS
+    from d3gu_ext.runs.comparisons import compare
+    from d3gu_ext.samplers import SAMPLERS
 
-        axes = given(sampler=",".join(SAMPLERS) if samplers == "all" else samplers, loss=losses)
-        for sweep in sweeps or []:
-            name, equals, values = sweep.partition("=")
-            name = name.strip().replace("-", "_")
-            if not equals or name in axes:
-                raise InputError(f"--set takes each setting once, as NAME=A,B; got {sweep!r}")
-            axes[name] = values
-        comparison = compare(
-            data,
-            out=out,
-            grid={name: _items(values) for name, values in axes.items()},
-            sources=_items(sources or ""),
-            seeds=_items(seeds),
-            pairs=pairs,
-            config=config,
-            **given(lists=lists, recipe=recipe, backbone=backbone, budget=budget, stages=stages, device=device),
-        )
+    axes = given(sampler=",".join(SAMPLERS) if samplers == "all" else samplers, loss=losses)
+    for sweep in sweeps or []:
+        name, equals, values = sweep.partition("=")
+        name = name.strip().replace("-", "_")
+        if not equals or name in axes:
+            raise InputError(f"--set takes each setting once, as NAME=A,B; got {sweep!r}")
+        axes[name] = values
+    comparison = compare(
+        data,
+        out=out,
+        grid={name: _items(values) for name, values in axes.items()},
+        sources=_items(sources or ""),
+        seeds=_items(seeds),
+        pairs=pairs,
+        config=config,
+        **given(lists=lists, recipe=recipe, backbone=backbone, budget=budget, stages=stages, device=device),
+    )
     echo(f"\n{comparison.as_text()}\nThe tables are in {out}, as table.txt, table.csv and table.tex.")
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import d3gu_ext as d3
-from d3gu_ext.cli.messages import echo, plain_errors
+from d3gu_ext.cli.messages import echo
 from d3gu_ext.cli.options import Device, MovedBackbone, RunFolder, SkipBroken, given, option
 from d3gu_ext.data.errors import count
 
@@ -20,9 +20,8 @@ def predict(
     skip_broken: SkipBroken = None,
 ) -> None:
     """Classify images of any domain with a run's last model."""
-    with plain_errors():
-        run = d3.Run.open(folder, backbone=backbone, **given(device=device))
-        predictions = run.predict(images, out=out, skip_broken=bool(skip_broken))
+    run = d3.Run.open(folder, backbone=backbone, **given(device=device))
+    predictions = run.predict(images, out=out, skip_broken=bool(skip_broken))
     echo(f"Wrote {count(len(predictions), 'prediction')} to {out}")
 
 
@@ -32,6 +31,5 @@ def export(
     backbone: MovedBackbone = None,
 ) -> None:
     """Write a run's last model as an ONNX file, which runs without this package."""
-    with plain_errors():
-        d3.Run.open(folder, backbone=backbone).export(out)
+    d3.Run.open(folder, backbone=backbone).export(out)
     echo(f"Wrote {out}")

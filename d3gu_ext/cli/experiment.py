@@ -6,7 +6,7 @@ from typing import Annotated
 
 import d3gu_ext as d3
 from d3gu_ext.cli import options
-from d3gu_ext.cli.messages import echo, plain_errors
+from d3gu_ext.cli.messages import echo
 from d3gu_ext.cli.options import Device, Seed, given, option
 from d3gu_ext.cli.status import show_status
 
@@ -49,9 +49,8 @@ def experiment(
         device=device,
         skip_broken=skip_broken,
     )
-    with plain_errors(trains=True):
-        d3.experiment(data, out=out, config=config, **settings)
-        show_status(d3.Run.open(out))
+    d3.experiment(data, out=out, config=config, **settings)
+    show_status(d3.Run.open(out))
 
 
 def demo(
@@ -60,11 +59,10 @@ def demo(
     device: Device = None,
 ) -> None:
     """Run the whole loop on handwritten digits with a small network. Needs no download."""
-    with plain_errors(trains=True):
-        from d3gu_ext.runs.demo import demo
+    from d3gu_ext.runs.demo import demo
 
-        demo(out, **given(seed=seed, device=device))
-        show_status(d3.Run.open(out / "run"))
+    demo(out, **given(seed=seed, device=device))
+    show_status(d3.Run.open(out / "run"))
     data, config, other = (shlex.quote(str(out / name)) for name in ("data", "settings.yaml", "random"))
     echo(
         f"To compare with random picks:\n  d3gu-run experiment {data} --config {config} --sampler random --out {other}"

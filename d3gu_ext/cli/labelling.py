@@ -7,7 +7,6 @@ import typer
 
 import d3gu_ext as d3
 from d3gu_ext.cli import options
-from d3gu_ext.cli.messages import plain_errors
 from d3gu_ext.cli.options import MovedBackbone, RunFolder, given, option
 from d3gu_ext.cli.status import show_status
 
@@ -47,8 +46,7 @@ def start(
     arguments |= given(audit=audit, budget=budget, recipe=recipe, backbone=backbone, sampler=sampler, loss=loss)
     arguments |= given(from_run=from_run, objective=objective, propagation=propagation)
     arguments |= given(seed=seed, device=device, skip_broken=skip_broken, config=config)
-    with plain_errors(trains=True):
-        show_status(d3.Run.start(data, out=out, **arguments))
+    show_status(d3.Run.start(data, out=out, **arguments))
 
 
 def continue_(
@@ -70,20 +68,18 @@ def continue_(
     skip_broken: options.SkipBroken = None,
 ) -> None:
     """Take your answers, train, and write the next images to label."""
-    with plain_errors(trains=True):
-        run = d3.Run.open(folder, data=data, backbone=backbone, sampler=sampler, **given(device=device))
-        run.add_labels(*labels or [], add_classes=add_class or [], drop_classes=drop_class or [], targets=targets)
-        run.advance(
-            budget=budget,
-            targets=targets,
-            validation=False if no_validation else validation,
-            audit=audit,
-            skip_broken=skip_broken,
-        )
-        show_status(run)
+    run = d3.Run.open(folder, data=data, backbone=backbone, sampler=sampler, **given(device=device))
+    run.add_labels(*labels or [], add_classes=add_class or [], drop_classes=drop_class or [], targets=targets)
+    run.advance(
+        budget=budget,
+        targets=targets,
+        validation=False if no_validation else validation,
+        audit=audit,
+        skip_broken=skip_broken,
+    )
+    show_status(run)
 
 
 def status(folder: RunFolder) -> None:
     """Say where a run stands, and what to do next."""
-    with plain_errors():
-        show_status(d3.Run.open(folder))
+    show_status(d3.Run.open(folder))

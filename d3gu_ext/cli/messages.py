@@ -1,6 +1,5 @@
 """Ending a command with one message instead of a traceback."""
 
-import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
@@ -8,32 +7,36 @@ from typing import NoReturn
 import typer
 
 from d3gu_ext.data import ranks
-from d3gu_ext.data.errors import DivergenceError, InputError
+from d3gu_ext.data.errors import DivergenceError, InputError, printable
+from d3gu_ext.runs.failures import is_out_of_memory
 
 
 @contextmanager
-def plain_errors(trains: bool = False) -> Iterator[None]:
-    """Under torchrun the ranks share the command. Each reports its own error, since the first to end stops all."""
-    again = "the same command again to go on from the last checkpoint." if trains else "the command again."
+def plain_errors() -> Iterator[None]:
+    """Wraps every command. Under torchrun each rank reports its own error, since the first to end stops all."""
     try:
         with ranks.joined():
             yield
-    except KeyboardInterrupt:
-        _stop(f"Interrupted. Run {again}", 128 + signal.SIGINT)
     except InputError as error:
-        _stop(f"Error: {error}", 2)
+        _stop(str(error), 2)
     except DivergenceError as error:
-        _stop(f"Error: {error}", 1)
-    except (OSError, MemoryError) as error:
-        _stop(f"Error: {str(error) or 'out of memory'}. Put that right, and run {again}", 1)
+        _stop(str(error), 1)
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
+        _stop(f"{cause}. Put that right, and run the same command again.", 1)
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        advice = getattr(error, "__notes__", [])
+        _stop(" ".join(["out of memory. Free some, and run the same command again.", *advice]), 1)
 
 
 def echo(message: str) -> None:
     """Once, however many ranks there are."""
     if ranks.is_first():
-        typer.echo(message)
+        typer.echo(printable(message))
 
 
 def _stop(message: str, status: int) -> NoReturn:
-    typer.echo(message, err=True)
+    typer.echo(printable(f"Error: {message}"), err=True)
     raise typer.Exit(status)

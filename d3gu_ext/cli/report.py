@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from d3gu_ext.cli.messages import plain_errors
 from d3gu_ext.cli.options import option
 
 
@@ -15,7 +14,6 @@ def report(
     data: Annotated[Path | None, option("DIR", "The data folder, for thumbnails that the run has not kept.")] = None,
 ) -> None:
     """Write one HTML page of a run's or a comparison's results, which opens anywhere."""
-    with plain_errors():
-        from d3gu_ext.runs.reporting import write_report
+    from d3gu_ext.runs.reporting import write_report
 
-        typer.echo(f"The report is {write_report(folder, out=out, data=data)}")
+    typer.echo(f"The report is {write_report(folder, out=out, data=data)}")

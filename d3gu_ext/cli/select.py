@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from d3gu_ext.cli.messages import plain_errors
 from d3gu_ext.cli.options import Device, Seed, given, option
 from d3gu_ext.data.errors import count
 
@@ -33,12 +32,11 @@ def select(
     files = given(heads=heads, weights=weights, labelled=labelled, tensor=tensor)
     scoring = given(loss=loss, alpha=alpha, source_side=source_side, beta=beta, temperature=temperature)
     picking = given(method=method, n_init=n_init, subsample=subsample, seed=seed, device=device)
-    with plain_errors():
-        from d3gu_ext.runs.stored_pool import check_out, pick_rows, write_rows
+    from d3gu_ext.runs.stored_pool import check_out, pick_rows, write_rows
 
-        if out:
-            check_out(out, features, heads, weights, labelled)
-        rows = pick_rows(features, budget, **files, **scoring, **picking)
-        if out:
-            write_rows(out, rows)
+    if out:
+        check_out(out, features, heads, weights, labelled)
+    rows = pick_rows(features, budget, **files, **scoring, **picking)
+    if out:
+        write_rows(out, rows)
     typer.echo(f"Wrote {count(len(rows), 'row number')} to {out}" if out else "\n".join(map(str, rows)))

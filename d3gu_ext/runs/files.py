@@ -1,26 +1,71 @@
-"""Writing a file so that a kill or a full disk leaves the old one or the new one, never a part."""
+"""Writing a file so that a kill, a full disk or a power cut leaves the old one or the new one, never a part."""
 
+import errno
+import glob
 import os
 from pathlib import Path
 
 from d3gu_ext.data import ranks
 
+_under_way: set[Path] = set()
+
 
 @ranks.first_only
 def write_atomically(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    partial.unlink(missing_ok=True)  # it could be a link to another file
+    """The file is on the disk once this returns. An `OSError` names `path`."""
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")  # another command may write it too
+    _under_way.add(partial)
     try:
+        make_folder(path.parent)
+        remove_partial_files(path.parent, path.name)
         with partial.open("xb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+        _sync_names(path.parent)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
+        if os.path.lexists(partial):
+            partial.unlink()
+        _under_way.remove(partial)
+
+
+def abandon_writes() -> None:
+    """For a process that is about to end without unwinding."""
+    for partial in _under_way:
         partial.unlink(missing_ok=True)
 
 
-def remove_partial_files(folder: Path) -> None:
-    for path in folder.rglob(".*.partial"):
-        path.unlink()
+def remove_partial_files(folder: Path, name: str = "") -> None:
+    """What kills have left in `folder`, of the file `name` or of any."""
+    for path in folder.glob(f".{glob.escape(name)}*.partial"):
+        path.unlink(missing_ok=True)
+
+
+def require_writable(path: Path) -> None:
+    """Raises now what writing `path` would raise after the long work."""
+    nearest = next(folder for folder in path.absolute().parents if folder.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise OSError(errno.EACCES, "Not a folder that you can write to", str(nearest))
+
+
+def make_folder(path: Path) -> None:
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(exist_ok=True)
+        _sync_names(path.parent)
+
+
+def _sync_names(folder: Path) -> None:
+    """Until then a power cut can undo a rename. Windows and some network drives have no way to ask for it."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EBADF, errno.EINVAL, errno.ENOTSUP):
+            raise

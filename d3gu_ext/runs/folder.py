@@ -142,7 +142,7 @@ class RunFolder:
     @ranks.first_only
     def tidy(self, stages: int) -> None:
         """A kill can leave a file half written, or the last save of the last of the finished `stages`."""
-        remove_partial_files(self.path)
+        remove_partial_files(self.path / "checkpoints")
         self._unfinished(stages - 1).unlink(missing_ok=True)
 
     def results(self) -> Results:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from d3gu_ext.data.arrays import map_array
 from d3gu_ext.data.errors import InputError, some
@@ -47,8 +46,6 @@ def pick_rows(
         return select(rows, budget, device=place, **options).indices.tolist()
     except (ValueError, TypeError) as error:
         raise InputError(str(error)) from error
-    except torch.OutOfMemoryError as error:
-        raise MemoryError(f"{place} has too little free memory for {method}") from error
 
 
 def _check_options(method: str, options: dict[str, Any], heads: Path | None) -> None:
