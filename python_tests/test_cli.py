@@ -101,7 +101,7 @@ def on_a_full_gpu(*arguments, **options):
 
 
 @pytest.mark.parametrize(
-    "exhaust", [on_a_full_card, lambda *_, **__: torch.empty(2**60), lambda *_, **__: bytes(2**60)]
+    "exhaust", [on_a_full_gpu, lambda *_, **__: torch.empty(2**60), lambda *_, **__: bytes(2**60)]
 )
 @pytest.mark.parametrize(
     ("arguments", "function"),
