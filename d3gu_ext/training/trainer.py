@@ -62,7 +62,7 @@ class Trainer:
         state = {f"model.{name}": tensor for name, tensor in self._learner.weights().items()}
         for number, term in enumerate(self._terms):
             state |= {f"term-{number}.{name}": tensor for name, tensor in term.state.items()}
-        return state | self._optimiser.state() | {"step": torch.tensor(self.step)}
+        return state | self._optimiser.state | {"step": torch.tensor(self.step)}
 
     def restore(self, state: dict[str, Tensor]) -> None:
         """Takes a new trainer to the step at which `state` was saved."""
