@@ -14,17 +14,18 @@ from d3gu_ext.training.objectives.propagation import NEIGHBOURS, propagate
 CHECKED_ROWS = 1000
 
 
+@torch.no_grad()
 def measure(name: str, device: str) -> None:
     pool = make_pool(SHAPES[name], device=device)
-    features, predictions = pool.features, pool.classifier(pool.features).softmax(1)
-    labels = predictions.argmax(1)
+    features = pool.features
+    labels = torch.cat([pool.classifier(rows).argmax(1) for rows in features.split(4096)])
     labels[pool.shape.budget :] = UNKNOWN
 
     start = time.perf_counter()
-    graph = link_rows(features, NEIGHBOURS)
+    graph = link_rows(features.clone(), NEIGHBOURS)
     found = graph.nearest[:CHECKED_ROWS].cpu()  # which also waits for a GPU
     searched = time.perf_counter()
-    propagate(graph, predictions, labels)[0].cpu()
+    propagate(graph, pool.classifier, features, labels)[1].cpu()
     spread = time.perf_counter()
 
     unit = F.normalize(features - features.mean(0))

@@ -8,14 +8,18 @@ import torch
 import torch.nn.functional as F
 from sklearn.metrics import cohen_kappa_score
 from sklearn.neighbors import kneighbors_graph
+from torch import nn
 
 from d3gu_ext.data.dataset import UNKNOWN, Dataset, Sample
+from d3gu_ext.training import beliefs
 from d3gu_ext.training import graph as graphs
 from d3gu_ext.training.batches import TrainingSet
+from d3gu_ext.training.beliefs import spread
 from d3gu_ext.training.graph import Graph, link_rows, nearest_by_cosine
 from d3gu_ext.training.inputs import Features
 from d3gu_ext.training.learner import Learner
 from d3gu_ext.training.model import Model, Standardise
+from d3gu_ext.training.objectives import propagation
 from d3gu_ext.training.objectives.propagation import Propagation, propagate, trust
 from d3gu_ext.training.recipes import with_recipe
 from d3gu_ext.training.settings import Settings
@@ -30,7 +34,7 @@ def test_links_go_to_the_nearest_by_cosine_and_weigh_its_cube(form):
     features = torch.randn(200, 12) + 3
     unit = F.normalize(features - features.mean(0)).double()
     chosen = (torch.from_numpy(kneighbors_graph(unit, 5).toarray()) * (unit @ unit.T) ** 3).float()
-    graph = link_rows(form(features), 5)
+    graph = link_rows(form(features.clone()), 5)
     both_ways = graph.averager()(form(torch.eye(200))).cpu()
     torch.testing.assert_close(both_ways, F.normalize(chosen + chosen.T, p=1), atol=1e-4, rtol=0)
     torch.testing.assert_close(dense(graph.mutual()), F.normalize(chosen * (chosen.T > 0), p=1), atol=1e-4, rtol=0)
@@ -62,8 +66,29 @@ def test_beliefs_solve_the_linear_system():
     known = (labels != UNKNOWN)[:, None]
     system = torch.eye(120) - 0.9 * F.normalize(dense(graph) + dense(graph).T, p=1) * ~known
     expected = torch.linalg.solve(system, torch.where(known, F.one_hot(labels.relu(), 70), 0.1 * own))
-    beliefs = propagate(graph, own, labels)
-    torch.testing.assert_close(beliefs, expected, atol=0.005, rtol=0)
+    spread_out = spread(graph, torch.where(known, F.one_hot(labels.relu(), 70), own), known.flatten())
+    torch.testing.assert_close(spread_out, expected, atol=0.005, rtol=0)
+    predicted, belief, classes = propagate(graph, nn.Identity(), own.log(), labels)
+    assert predicted.equal(own.argmax(1))
+    torch.testing.assert_close(belief, expected.amax(1), atol=0.005, rtol=0)
+    torch.testing.assert_close(belief, expected[torch.arange(120), classes], atol=0.005, rtol=0)
+
+
+@pytest.mark.parametrize("classes", [129, 144, 1000])
+def test_a_grid_of_classes_finds_every_sure_class_and_little_else(classes, monkeypatch):
+    truth, rows = torch.randint(classes, (40,)).repeat(25), torch.arange(1000)
+    graph = link_rows(torch.randn(classes, 16)[truth] + 0.6 * torch.randn(1000, 16), 5)
+    logits, labels = 2 * torch.randn(1000, classes) + 8 * F.one_hot(truth, classes), truth.where(rows < 30, UNKNOWN)
+    _, exact, exact_classes = propagate(graph, nn.Identity(), logits, labels)
+    monkeypatch.setattr(beliefs, "_MOST_EXACT_BELIEFS", 0)
+    _, belief, found = propagate(graph, nn.Identity(), logits, labels)
+    sure = belief > 0.6
+    assert 0.1 < sure.float().mean() < 0.99
+    assert sure[exact > 0.6].all()
+    assert found[sure].equal(exact_classes[sure])
+    assert (belief - exact <= (1 - exact) / 3 + 1e-5)[sure].all()
+    assert 0 < (belief - exact)[sure].mean() < 0.03
+    assert found.max() < classes
 
 
 @pytest.mark.parametrize("changed", [0, 10, 14, 16, 40])
@@ -121,6 +146,21 @@ def test_a_pool_with_nothing_to_spread_adds_nothing_to_the_loss(features):
             learner_of(features, 3, 1, settings)
         )
     assert state["emphasis"].tolist() == [0] * len(features)
+
+
+def test_a_frozen_backbones_graph_is_the_same_whichever_stage_builds_it_and_is_built_once(monkeypatch):
+    monkeypatch.setattr(graphs, "_MOST_EXACT_ROWS", 100)
+    monkeypatch.setattr(graphs, "_ROWS_PER_CELL", 10)
+    features, settings, rows = torch.randn(400, 16), Settings(source="a", loss="none", bottleneck=8), np.arange(400)
+    data, built = TrainingSet([rows[:0], rows], {}), []
+    monkeypatch.setattr(propagation, "link_rows", lambda *given: built.append(link_rows(*given)) or built[-1])
+    for stages in ([1, 2], [2]):
+        learner = learner_of(features, 3, 1, settings)
+        for stage in stages:
+            with torch.no_grad():
+                Propagation(data, settings, stage).refresh(learner)
+    unbroken, resumed = built
+    assert unbroken.nearest.equal(resumed.nearest)
 
 
 def recipe_for(target_images, **given):

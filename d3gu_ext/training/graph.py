@@ -44,10 +44,10 @@ class Graph(NamedTuple):
 
 
 def link_rows(features: Tensor, count: int) -> Graph:
-    """Links each row of `features` [N, D] to its `count` nearest by cosine, with the weight cos³."""
+    """Links each row of `features` [N, D] to its `count` nearest by cosine, with the weight cos³. Overwrites them."""
     if len(features) == 1:
         return Graph(features.new_zeros(1, 1, dtype=torch.int64), features.new_zeros(1, 1))
-    unit = features - features.mean(0)  # a backbone's features may all point much the same way
+    unit = features.sub_(features.mean(0))  # a backbone's features may all point much the same way
     nearest, cosines = nearest_by_cosine(F.normalize(unit, out=unit), min(count, len(features) - 1))
     return Graph(nearest, cosines.relu() ** 3)
 

@@ -11,6 +11,7 @@ from d3gu_ext.data import ranks
 from d3gu_ext.data.errors import DivergenceError
 from d3gu_ext.data.progress import Progress
 from d3gu_ext.training.devices import mixed_precision
+from d3gu_ext.training.graph import Graph
 from d3gu_ext.training.inputs import Inputs
 from d3gu_ext.training.model import Model, Standardise
 from d3gu_ext.training.parallel import own_places, whole_batch
@@ -25,6 +26,7 @@ class Learner:
     batch_size: int = 128  # of a pass that does not train
     progress: Progress = field(default_factory=lambda: Progress(quiet=True))
     compiled_backbone: Callable[[Tensor], Tensor] | None = None
+    graphs: dict[bytes, Graph] = field(default_factory=dict)  # of a frozen backbone's features, by their rows
 
     def training_features(self, inputs: Tensor, size: int) -> Tensor:
         """The features [size, bottleneck] of a whole batch, from the inputs of this rank's share."""
@@ -76,5 +78,5 @@ class Learner:
 
 
 def require_finite(tensors: Iterable[Tensor], what: str) -> None:
-    if not all(tensor.isfinite().all() for tensor in tensors):
+    if not all(tensor.sum().isfinite() for tensor in tensors):  # a sum needs no scratch
         raise DivergenceError(f"{what} became NaN or infinite")

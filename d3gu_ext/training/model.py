@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from d3gu_ext.nn import CosineClassifier, Discriminator
 from d3gu_ext.nn.discriminator import xavier_linear
+from d3gu_ext.ops.numerics import chunks
 from d3gu_ext.training.settings import Settings
 
 
@@ -64,7 +65,8 @@ class Standardise(nn.Module):
     def __init__(self, features: np.ndarray) -> None:
         super().__init__()
         mean = features.mean(axis=0, dtype=np.float64).astype(np.float32)
-        length = float(np.linalg.norm(features - mean, axis=1).mean())
+        parts = (features[rows] - mean for rows in chunks(len(features), len(mean), torch.device("cpu")))
+        length = float(np.concatenate([np.linalg.norm(part, axis=1) for part in parts]).mean())
         self.register_buffer("mean", torch.from_numpy(mean))
         self.register_buffer("scale", torch.tensor(16 / length if length else 1.0))
 

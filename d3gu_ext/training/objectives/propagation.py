@@ -2,22 +2,22 @@
 
 from collections.abc import Collection
 
+import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from d3gu_ext.data.dataset import UNKNOWN
-from d3gu_ext.ops.numerics import chunks
+from d3gu_ext.ops.numerics import chunks, joined, joined_columns
 from d3gu_ext.training.batches import Part, join, unlabelled_part
+from d3gu_ext.training.beliefs import columns_for, spread
+from d3gu_ext.training.devices import derive_seed, seeded
 from d3gu_ext.training.graph import Graph, link_rows
 from d3gu_ext.training.learner import Learner
 from d3gu_ext.training.model import Model
 from d3gu_ext.training.objectives.contract import Batch, Objective
 
 NEIGHBOURS = 5
-_FROM_LINKS = 0.9  # a belief's share; the rest is the row's own prediction
-_ITERATIONS = 30
-_CLASSES_AT_ONCE = 32
 _SURE = 0.6  # the belief above which a row is trained on
 _NO_TRUST, _FULL_TRUST = 0.6, 0.8  # values of Cohen's κ
 
@@ -33,28 +33,19 @@ class Propagation(Objective):
         return (0, steps // 2) if self.stage else (steps // 2, 3 * steps // 4)
 
     def refresh(self, learner: Learner) -> dict[str, Tensor]:
-        """The state holds the graph and, by row of the data set, the class to learn and its weight."""
+        """The state holds, by row of the data set, the class to learn and its weight."""
         rows = join(self.data.domains)
-        features = learner.backbone_features(rows)
-        parts = (features[part] for part in chunks(len(rows), learner.model.dim, learner.device))
-        predictions = torch.cat([learner.model.classifier(learner.features_from(part)).softmax(1) for part in parts])
-        if learner.frozen and self.state:
-            graph = Graph(self.state["nearest"], self.state["weights"])
-        else:
-            graph = link_rows(features, NEIGHBOURS)
-
         places, labels, domains = (
             torch.from_numpy(values).to(learner.device)
             for values in (rows, self.data.row_labels[rows], self.data.row_domains[rows])
         )
-        predicted, mutual = predictions.argmax(1), graph.mutual()
+        graph, features = self._graph_and_features(learner, rows)
+        predicted, belief, classes = propagate(graph, learner.model.classifier, features, labels)
+        mutual = graph.mutual()
         trusts = torch.stack([trust(mutual, predicted, domains == each) for each in range(len(self.data.domains))])
-        belief, classes = propagate(graph, predictions, labels).max(1)
         by_place = {"classes": classes, "emphasis": trusts[domains] * (belief > _SURE)}
         size = len(self.data.row_labels)
-        return graph._asdict() | {
-            name: values.new_zeros(size).index_copy(0, places, values) for name, values in by_place.items()
-        }
+        return {name: values.new_zeros(size).index_copy(0, places, values) for name, values in by_place.items()}
 
     def loss(self, model: Model, batch: Batch, progress: float) -> Tensor:
         part = batch["unlabelled"]
@@ -63,19 +54,32 @@ class Propagation(Objective):
         losses = F.cross_entropy(model.classifier(part.features), self.state["classes"][part.rows], reduction="none")
         return (self.state["emphasis"][part.rows] * losses).mean()
 
+    def _graph_and_features(self, learner: Learner, rows: np.ndarray) -> tuple[Graph, Tensor]:
+        if not learner.frozen:
+            pooled = learner.backbone_features(rows)
+            parts = (learner.features_from(pooled[part]) for part in chunks(len(rows), pooled.shape[1], pooled.device))
+            features = joined(parts, len(rows)).clone()  # without a bottleneck, they would be `pooled` itself
+            return link_rows(pooled, NEIGHBOURS), features
+        if (key := rows.tobytes()) not in learner.graphs:
+            with seeded(derive_seed(self.settings.seed, "graph"), learner.device):  # the same in whichever stage
+                learner.graphs[key] = link_rows(learner.backbone_features(rows), NEIGHBOURS)
+        return learner.graphs[key], learner.features(rows)
 
-def propagate(graph: Graph, predictions: Tensor, labels: Tensor) -> Tensor:
-    """Overwrites the `predictions` p [N, C] with beliefs q = 0.9 Wq + 0.1 p, holding rows at known `labels` [N]."""
-    known = labels != UNKNOWN
-    predictions[known] = 0
-    predictions[known, labels[known]] = 1
-    from_links, average = _FROM_LINKS * ~known[:, None], graph.averager()
-    for block in predictions.split(_CLASSES_AT_ONCE, dim=1):  # classes spread independently, which bounds the scratch
-        beliefs, own = block.contiguous(), (1 - from_links) * block
-        for _ in range(_ITERATIONS):
-            beliefs = average(beliefs).mul_(from_links).add_(own)
-        block.copy_(beliefs)
-    return predictions
+
+def propagate(graph: Graph, classifier: nn.Module, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For each row: the class predicted, and after spreading its highest belief and that belief's class."""
+    classes, known = classifier(features[:1]).shape[1], labels != UNKNOWN
+    columns = columns_for(len(features), classes)
+
+    def predict(part: slice) -> tuple[Tensor, Tensor]:
+        own = classifier(features[part]).softmax(1)
+        predicted, held = own.argmax(1), known[part]
+        own[held] = 0
+        own[held, labels[part][held]] = 1
+        return predicted, columns.fold(own)
+
+    predicted, own = joined_columns(map(predict, chunks(len(features), classes, features.device)), len(features))
+    return predicted, *columns.best(spread(graph, own, known))
 
 
 def trust(graph: Graph, predicted: Tensor, among: Tensor) -> Tensor:
