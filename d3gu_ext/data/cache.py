@@ -3,6 +3,7 @@
 import math
 import os
 import shutil
+import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -19,6 +20,7 @@ from d3gu_ext.data.progress import Progress
 
 _HASH_BYTES = 32
 _BATCH = 32
+_SECONDS_BETWEEN_WRITES = 0.5  # each waits for the disk, which takes longer than a batch of small images
 
 
 def cache_folder() -> Path:
@@ -29,7 +31,7 @@ class RowCache:
     """One array of a fixed shape per image, computed by `convert` from batches of pixels [B, size, size, 3].
 
     The arrays lie end to end in one file that only grows, and their hashes in another. A row is on disk before
-    its hash is, so a process killed at any moment leaves all its finished batches and nothing half written.
+    its hash is, so a process killed at any moment loses little work and leaves nothing half written.
     """
 
     def __init__(
@@ -104,10 +106,15 @@ class RowCache:
 
     def _add(self, new: list[bytes], path_of: dict[bytes, Path], progress: Progress, activity: str) -> None:
         batches = in_batches(lambda path: decode(path, self._size), [path_of[image] for image in new], _BATCH)
+        rows: list[np.ndarray] = []
+        written, due = 0, 0.0
         with progress.bar(activity, len(new)) as advance:
-            for start, pixels in zip(range(0, len(new), _BATCH), batches, strict=True):
-                self._append(self._convert(np.stack(pixels)), new[start : start + _BATCH])
+            for pixels in batches:
+                rows.extend(self._convert(np.stack(pixels)))
                 advance(len(pixels))
+                if time.monotonic() >= due or written + len(rows) == len(new):
+                    self._append(np.stack(rows), new[written : written + len(rows)])
+                    rows, written, due = [], written + len(rows), time.monotonic() + _SECONDS_BETWEEN_WRITES
 
     def _append(self, batch: np.ndarray, images: list[bytes]) -> None:
         """The ranks of a run take turns. Whatever a killed process left unfinished is cut off first."""

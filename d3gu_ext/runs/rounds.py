@@ -67,7 +67,8 @@ class Round:
 
     def _select(self, pool: np.ndarray, sampler: Sampler) -> Selection:
         settings, outputs, dataset = self.settings, self.outputs, self.prepared.dataset
-        source = {row: dataset.samples[row].label for row in dataset.train_rows(SOURCE).tolist()}
+        source_rows = dataset.train_rows(SOURCE).tolist() if settings.divides_pool else []
+        source = {row: dataset.samples[row].label for row in source_rows}
         return select(
             outputs.features(pool),
             min(settings.budget, len(pool)),
@@ -75,7 +76,7 @@ class Round:
             classifier=outputs.model.classifier,
             discriminator=outputs.model.discriminator,
             labelled=self._labelled(self.labeller.labels(self.number - 1)),
-            source=self._labelled(source) if source and settings.divides_pool else None,
+            source=self._labelled(source) if source else None,
             backbone_features=outputs.backbone_features(pool),
             free_prototypes=2 * self.number * settings.budget if settings.pseudo_prototypes else 0,
             set_size=(self.number + 1) * settings.budget if settings.objective == "diana" else 0,
