@@ -8,6 +8,7 @@ import rich.progress
 from rich.console import Console
 
 from d3gu_ext.data import ranks
+from d3gu_ext.data.errors import printable
 
 _SECONDS_BETWEEN_LOG_LINES = 30
 
@@ -22,7 +23,7 @@ class Progress:
 
     def say(self, message: str) -> None:
         if self._messages:
-            self.console.print(message, soft_wrap=True)
+            self.console.print(printable(message), soft_wrap=True)
 
     def bars_only(self) -> "Progress":
         return Progress(self.console.quiet, messages=False)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from statistics import fmean, stdev
 from typing import NamedTuple
 
+from d3gu_ext.data.errors import printable
 from d3gu_ext.report.published import Published, published
 from d3gu_ext.report.results import Results, StageResult
 from d3gu_ext.report.spreadsheet import to_csv
@@ -120,7 +121,8 @@ class Comparison:
 
     def as_text(self) -> str:
         blocks = []
-        for title, grid in self.tables():
+        for title, cells in self.tables():
+            grid = [[*map(printable, row)] for row in cells]
             widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
             blocks.append("\n".join([title, *("  ".join(map(str.ljust, row, widths)).rstrip() for row in grid)]))
         return "\n\n".join(blocks) + "\n"

@@ -4,6 +4,7 @@ from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
+from d3gu_ext.data.errors import printable
 from d3gu_ext.report.results import Accuracy, JobResults, Results, StageResult, Standing
 
 
@@ -50,10 +51,10 @@ def _interval(measured: Accuracy | None) -> str:
 
 
 def _table(grid: list[list[str]], caption: str) -> Table:
-    columns = [Column(Text(heading), justify="right", overflow="fold") for heading in grid[0]]
+    columns = [Column(Text(printable(heading)), justify="right", overflow="fold") for heading in grid[0]]
     table = Table(*columns, box=box.SIMPLE_HEAD, caption=caption)
     for row in grid[1:]:
-        table.add_row(*map(Text, row))
+        table.add_row(*(Text(printable(cell)) for cell in row))
     return table
 
 
