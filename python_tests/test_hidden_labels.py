@@ -8,6 +8,7 @@ import pytest
 from image_folders import CLASSES, QUICK, files_in, write_domains, write_lists
 
 import d3gu_ext as d3
+from d3gu_ext.runs.oracle import Oracle
 from d3gu_ext.training.settings import Settings
 
 RECIPES, OBJECTIVES = (get_args(Settings.model_fields[name].annotation) for name in ("recipe", "objective"))
@@ -59,7 +60,31 @@ def test_nor_do_they_without_a_source(data):
     assert_blind(data, {"from_run": data.parent / "model", "stage_steps": 2, "budget": 3, "stages": 2, "device": "cpu"})
 
 
-def test_the_labels_that_were_picked_do_change_the_weights(data):
-    _, weights = outcome(data, "honest", SHORT)
-    scramble(data, spared=())
-    assert outcome(data, "scrambled", SHORT)[1] != weights
+@pytest.mark.parametrize("declared", [False, True])
+def test_of_a_class_that_the_source_lacks_only_its_place_in_the_list_is_known(data, declared):
+    """The list sizes the classifier. If `classes.txt` gives it, even whether the class occurs stays hidden."""
+
+    def give_new_class_to(images):
+        write_lists(data, lambda name, label: len(CLASSES) if name in images else label)
+
+    if declared:
+        (data / "classes.txt").write_text("\n".join([*CLASSES, "yellow"]))
+    give_new_class_to(first := set() if declared else {"shop/blue/00.png"})
+    picks, weights = outcome(data, "honest", SHORT)
+    street = {path.relative_to(data).as_posix() for path in data.glob("street/*/*")}
+    give_new_class_to(street.difference(*picks) | first.intersection(itertools.chain(*picks)))
+    assert outcome(data, "scrambled", SHORT) == (picks, weights)
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES)
+def test_these_tests_notice_a_single_label_that_leaks(data, objective, monkeypatch):
+    paid_for = Oracle.labels
+
+    def with_one_more(oracle, stage):
+        labels, dataset = paid_for(oracle, stage), oracle._dataset
+        row = next(row for row in dataset.pool_rows().tolist() if row not in labels)
+        return labels | {row: dataset.samples[row].label} if stage == SHORT["stages"] else labels
+
+    monkeypatch.setattr(Oracle, "labels", with_one_more)
+    with pytest.raises(AssertionError):
+        assert_blind(data, SHORT | {"objective": objective})
