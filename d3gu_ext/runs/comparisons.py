@@ -40,6 +40,8 @@ _AFTER_PRETRAINING = {
     *("stage_epochs", "budget_share", "labelled_epochs", "mme_weight", "shot_weight"),
 }
 
+_Begun = dict[tuple[str, ...], list[RunFolder]]  # by their domains
+
 
 class _Job(NamedTuple):
     variant: int
@@ -87,10 +89,11 @@ def compare(
     first = parse({"source": ""}, points[0], say=progress.say)
     if first.from_run:
         raise InputError("compare pretrains its own models; from_run is for experiment and start")
-    tasks = dict(_tasks(Path(data).expanduser(), out, sources, first, pairs))
+    begun = _pretrainings(out)
+    tasks = dict(_tasks(Path(data).expanduser(), begun, sources, first, pairs))
     jobs = []
     for (task, dataset), seed, (variant, point) in itertools.product(tasks.items(), seeds, enumerate(points)):
-        filled = _checked(parse(_domains(dataset), {"seed": seed}, point), dataset)
+        filled = _checked(parse(_domains(dataset), {"seed": seed}, point), dataset, begun)
         jobs.append(_Job(variant, task, dataset, filled, module, samplers[variant] or find_sampler(filled)))
     if len({job.settings.seed for job in jobs}) < len(seeds):
         raise InputError(f"the seeds must all differ, got {some([*map(str, seeds)])}")
@@ -141,16 +144,20 @@ def _check_folder(out: Path) -> None:
         raise InputError(f"{out} is not a comparison's folder, and holds {some(names, 3)}; choose another --out")
 
 
+def _pretrainings(out: Path) -> _Begun:
+    begun: _Begun = defaultdict(list)
+    for folder in map(RunFolder, filter(is_run_folder, sorted((out / _PRETRAINING).glob("*")))):
+        stored = folder.manifest().settings
+        begun[stored.source, *(stored.targets or [])].append(folder)
+    return begun
+
+
 def _tasks(
-    root: Path, out: Path, sources: Sequence[str] | None, settings: Settings, pairs: bool
+    root: Path, begun: _Begun, sources: Sequence[str] | None, settings: Settings, pairs: bool
 ) -> Iterator[tuple[Task, Dataset]]:
     domains = find_domains(root, holds_only_runs, settings.lists)
     if not (sources or domains):
         raise InputError(f"{root} has no domains")
-    begun: dict[tuple[str, ...], list[RunFolder]] = defaultdict(list)
-    for folder in map(RunFolder, filter(is_run_folder, sorted((out / _PRETRAINING).glob("*")))):
-        stored = folder.manifest().settings
-        begun[stored.source, *(stored.targets or [])].append(folder)
     for source in dict.fromkeys(as_found(name, domains) for name in sources or domains):
         others = [name for typed in settings.targets or domains if (name := as_found(typed, domains)) != source]
         for chosen in [[other] for other in others] if pairs and others else [others]:
@@ -172,10 +179,14 @@ def _of_method(dataset: Dataset) -> dict[str, object]:
     return {name: published.get(name, Settings.model_fields[name].default) for name in names}
 
 
-def _checked(given: Settings, dataset: Dataset) -> Settings:
+def _checked(given: Settings, dataset: Dataset, begun: _Begun) -> Settings:
     """A benchmark gets the published settings of the method under any recipe, so that the figures line up."""
     taken = {*given.model_fields_set, "beta"}  # the recipe's is the paper's, unless propagation was asked for
     open_ones = {name: value for name, value in _of_method(dataset).items() if name not in taken}
+    if given.recipe != "paper" and any(
+        folder.manifest().settings.target_batch == given.target_batch for folder in begun[*dataset.domains]
+    ):
+        open_ones["target_batch"] = given.target_batch  # as begun, before many targets came to share their batches
     settings = with_recipe(given.model_copy(update=open_ones), dataset)
     find_device(settings.device)
     check_picking(settings, dataset)

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from d3gu_ext.data.dataset import SOURCE, UNKNOWN, Dataset
+from d3gu_ext.ops.numerics import chunks
 from d3gu_ext.training.learner import Learner
 
 
@@ -35,7 +36,8 @@ class Outputs:
     def predictions(self) -> np.ndarray:
         """The class of each row of the data set, or UNKNOWN."""
         predictions = np.full(self._samples, UNKNOWN)
-        predictions[self._rows] = self.logits(self._rows).argmax(dim=1).cpu().numpy()
+        for part in chunks(len(self._rows), self._known_classes, self._features.device):
+            predictions[self._rows[part]] = self.logits(self._rows[part]).argmax(dim=1).cpu().numpy()
         return predictions
 
     def _places(self, rows: np.ndarray) -> Tensor:

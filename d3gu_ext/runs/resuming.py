@@ -10,13 +10,11 @@ from d3gu_ext.training.settings import Settings
 
 
 def as_begun(folder: RunFolder, given: Settings) -> Settings:
-    """A run goes on with propagation or without as it began, whatever its recipe now says.
-
-    Whatever else the recipes have changed since the first release hangs on this setting.
-    """
-    if "propagation" in given.model_fields_set or not is_run_folder(folder.path):
+    """A run keeps what its recipe chose when it began. All else that the recipes have changed hangs on these."""
+    if not is_run_folder(folder.path):
         return given
-    return given.model_copy(update={"propagation": folder.manifest().settings.propagation})
+    kept = {"propagation", "target_batch", "labelled_batch"} - given.model_fields_set
+    return given.model_copy(update=folder.manifest().settings.model_dump(include=kept))
 
 
 def allows_cpu_bf16(folder: RunFolder) -> bool:

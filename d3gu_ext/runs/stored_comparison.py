@@ -70,7 +70,7 @@ def _read(folder: RunFolder) -> _Run:
 def _axes(runs: Sequence[_Run]) -> list[str]:
     """The settings that vary. One that follows the data and the others counts only if it varies alone."""
     varying = [name for name in runs[0].values if len({run.values[name] for run in runs}) > 1]
-    derived = {"pretrain_steps", "stage_steps", "load_from"}
+    derived = {"pretrain_steps", "stage_steps", "load_from", "target_batch", "labelled_batch"}
     if any(run.settings.budget_share for run in runs):
         derived.add("budget")
     axes = [name for name in varying if name not in derived]
