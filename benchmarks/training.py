@@ -19,7 +19,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 from torchvision import transforms
 
-from d3gu_ext.data.dataset import SOURCE, Dataset, find_dataset
+from d3gu_ext.data.dataset import SOURCE, Dataset
+from d3gu_ext.data.domains import find_dataset
 from d3gu_ext.data.inspection import inspect_images
 from d3gu_ext.data.progress import Progress
 from d3gu_ext.data.views import Views

@@ -11,8 +11,8 @@ from scipy.stats import ks_2samp
 from torchvision.transforms import v2
 
 from d3gu_ext.data.cache import RowCache
-from d3gu_ext.data.dataset import find_dataset
 from d3gu_ext.data.decode import content_hash, decode
+from d3gu_ext.data.domains import find_dataset
 from d3gu_ext.data.errors import InputError
 from d3gu_ext.data.inspection import inspect_images
 from d3gu_ext.data.progress import Progress

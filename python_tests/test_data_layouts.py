@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 from image_folders import write_domains, write_image
 
-from d3gu_ext.data.dataset import find_dataset
+from d3gu_ext.data.domains import find_dataset
 from d3gu_ext.data.errors import InputError
 
 
@@ -30,6 +30,7 @@ def test_classes_that_differ_share_one_map_and_new_ones_are_reported(tmp_path):
         "Source s: 3 images, 3 of 4 classes",
         "Target t: 2 images, 2 of 4 classes",
         "Target u: 2 images, 2 of 4 classes",
+        "Classes: a, b, c, d",
         "u has classes that the source lacks, to be learnt from picks alone: d",
     ]
 
@@ -74,6 +75,7 @@ def test_targets_keep_the_order_in_which_they_are_named(tmp_path):
     [
         "Real World/Desk Lamp/a (1).jpg 7\nReal World/Pen/b 2.jpg 10\n",
         "\ufeffReal World\\Desk Lamp\\a (1).jpg 7\r\nReal World\\Pen\\b 2.jpg\t10 \r\n\r\n",
+        'My images;;\n"path";"label";\n;;\n"Real World/Desk Lamp/a (1).jpg";"7";\nReal World/Pen/b 2.jpg;10.0;\n',
         "# by hand\n./Real World/Desk Lamp/a (1).jpg  7\n\n./Real World/Pen/b 2.jpg 10",
         '"Real World/Desk Lamp/a (1).jpg",7\n"Real World/Pen/b 2.jpg",10\n',
         "data/home/Real World/Desk Lamp/a (1).jpg 7\ndata/home/Real World/Pen/b 2.jpg 10\n",
@@ -117,6 +119,7 @@ def test_classes_come_from_all_lists_and_test_images_stay_out_of_the_pool(tmp_pa
         ({"t": "2.png 0\n\n3.png\n"}, r"t\.txt, line 3: expected an image's path and a label"),
         ({"t": "2.png 0\n3.png -1\n"}, r"t\.txt, line 2"),
         ({"t": "2.png 0\n2.png 1\n"}, r"t\.txt, line 2: 2\.png was listed before with another label"),
+        ({"t": "2.png 0\n./2.png 1\n"}, r"t\.txt lists 2\.png twice"),
         ({"t": "2.png 2\n", "classes": "a\nb\n"}, r"t\.txt, line 1: label 2 is not in classes\.txt"),
         ({"t": "2.png 0\n", "classes": "a\n\nb\n"}, r"classes\.txt, line 2"),
         ({"t": "2.png 0\n", "classes": "a\nb\na\n"}, "more than once: a"),

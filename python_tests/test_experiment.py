@@ -18,7 +18,7 @@ from torch import nn
 
 import d3gu_ext as d3
 from d3gu_ext.data import strong
-from d3gu_ext.data.dataset import find_dataset
+from d3gu_ext.data.domains import find_dataset
 from d3gu_ext.data.errors import DivergenceError, InputError
 from d3gu_ext.runs import folder
 from d3gu_ext.runs.oracle import score

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from image_folders import CLASSES, write_domains
 
-from d3gu_ext.data.dataset import find_dataset
+from d3gu_ext.data.domains import find_dataset
 from d3gu_ext.data.errors import InputError
 from d3gu_ext.labelling.answers import check, read_entries
 from d3gu_ext.labelling.names import ClassNames, Pictures
@@ -92,7 +92,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" fo
     ("name", "text", "message"),
     [
         ("t.txt", f"{'x' * 300}.png 0", "lists images that are not in"),
-        ("t.txt", f"t/blue/00.png 0\n{'a/' * 10**5}.png 0", "line 2: expected an image's path"),
+        ("t.txt", f"t/blue/00.png 0\n{'a/' * 10**5}.png 0", "line 2: longer than 4,096"),
         ("picks.csv", "path,label\n~nobody-here/a.png,red\na\0.png,red", "2 answers cannot be used"),
         ("picks.csv", f"path,label,sample_id\nb.png,red,r{'9' * 5000}-0123456789abcdef", "no target image"),
         ("picks.csv", "path,label\n" + "".join(f"00.png,{n}\n" for n in range(999)), "at least 200 answers"),

@@ -16,8 +16,8 @@ from jobs import start, true_labels, write_job_data
 from PIL import Image, ImageCms, PngImagePlugin
 
 import d3gu_ext as d3
-from d3gu_ext.data.dataset import find_dataset
 from d3gu_ext.data.decode import content_hash, decode, fault
+from d3gu_ext.data.domains import find_dataset
 from d3gu_ext.data.errors import InputError
 from d3gu_ext.data.layout import Known
 from d3gu_ext.runs.files import write_atomically
@@ -146,6 +146,19 @@ def classes_by_domain(dataset):
         ("t/train/train/mug/1.jpg t/test/test/pen/1.jpg", "mug"),
         ("t/v2/train/mug/1.jpg t/v2/test/pen/1.jpg", "mug"),
         ("t/mug/1.jpg t/train/1.jpg", "mug train"),
+        ("t/val/mug/1.jpg t/test/pen/1.jpg", "mug"),
+        ("t/seg_train/seg_train/mug/1.jpg t/seg_test/seg_test/pen/1.jpg t/seg_pred/seg_pred/1.jpg", "mug"),
+        ("t/training_set/mug/1.jpg t/test_set/pen/1.jpg", "mug"),
+        ("t/mug/1.jpg t/bullet_train/2019/1.jpg t/test_tube/2019/1.jpg", "bullet_train mug test_tube"),
+        ("t/train/mug/1.jpg t/test/1.jpg t/sample_submission.csv", "mug"),
+        ("t/monday/mug/1.jpg t/tuesday/mug/1.jpg t/tuesday/pen/1.jpg", "mug mug pen"),
+        ("t/images/mug/1.jpg t/images/pen/1.jpg t/masks/mug/1.png", "mug pen"),
+        ("t/mug/1.jpg t/pen/1.jpg t/t/mug/1.jpg t/t/pen/1.jpg", "mug pen"),
+        ("t/0/1/1.jpg t/0/2/1.jpg t/1/1/1.jpg t/2/2/1.jpg", "0 0 1 2"),
+        ("t/mug/1.jpg data/s/mug/1.jpg data/t/mug/1.jpg", "mug"),
+        ("t/mug/1.jpg t/_unlabeled/1.jpg t/no_label/1.jpg", "mug"),
+        ("t/mug_/1.jpg t/mug_/PaxHeader/1.jpg @Recently-Snapshot/t/mug/1.jpg", "mug"),
+        ("t/mug/1.jpg notebooks/a.ipynb t.txt t.zip", "mug"),
         ("t/mug/1.jpg $RECYCLE.BIN/S-1/$R1.jpg lost+found/1 t/#recycle/1.jpg t/@eaDir/1.jpg", "mug"),
     ],
 )
@@ -161,6 +174,63 @@ def test_folders_are_read_as_meant(tmp_path, files, target):
 def test_domains_are_found_however_they_are_wrapped_or_typed(tmp_path, source, target, typed):
     touch(tmp_path, f"{source}/mug/1.jpg {source}/pen/1.jpg {target}/mug/1.jpg {target}/pen/1.jpg __MACOSX/._set")
     assert classes_by_domain(find_dataset(tmp_path, typed)) == ["mug pen", "mug pen"]
+
+
+def test_all_that_is_left_out_is_said(tmp_path):
+    touch(tmp_path, "s/train/mug/1.jpg s/train/pen/1.jpg s/test/mug/2.jpg s/valid/mug/3.jpg scripts/get.sh")
+    touch(tmp_path, "t/mug/1.jpg t/mug/.2.jpg.icloud t/Unlabeled/3.jpg")
+    (tmp_path / "labels.txt").write_text("t/mug/1.jpg 0")
+    (tmp_path / "s.txt").write_text("Photographs of 2019")
+    assert find_dataset(tmp_path, "s").notes == [
+        "Left out 1 list named for no domain: labels.txt",
+        "Left out 1 folder without images: scripts",
+        "Read the class folders in s/train, s/test, and left out s/valid",
+        "Left out 1 file of no known image type (1 .icloud): t/mug/.2.jpg.icloud",
+        "Left out 1 image in no class folder: t/Unlabeled/3.jpg",
+        "Left out 1 test image of the source, which is not scored: s/test/mug/2.jpg",
+    ]
+    with pytest.raises(InputError, match=r"domain scripts has no images.*\n.*\(1 \.sh\)"):
+        find_dataset(tmp_path, "s", ["t", "scripts"])
+
+
+@pytest.mark.parametrize("folders", ["val test", "monday tuesday", "images masks", "mug unlabeled"])
+def test_a_run_that_began_with_other_folders_as_classes_keeps_them(tmp_path, folders):
+    first, second = folders.split()
+    touch(tmp_path, f"s/mug/1.jpg s/pen/1.jpg t/{first}/mug/1.jpg t/{second}/pen/1.jpg")
+    classes = sorted({"mug", "pen", first, second})
+    assert find_dataset(tmp_path, "s", known=Known(classes)).classes == classes
+
+
+def test_a_list_from_windows_or_macos_finds_its_files(tmp_path):
+    touch(tmp_path, f"s/1.jpg s/2.jpg t/{CAFE}/IMG_1.JPG t/a.jpg t/A.jpg")
+    (tmp_path / "s.txt").write_text("s/1.jpg 0\ns/2.jpg 1")
+    (tmp_path / "t.txt").write_text(
+        "C:\\Data\\T\\Café\\img_1.jpg 0\nC:\\Data\\T\\a.jpg 1\nC:\\Data\\t\\A.JPG 1", "utf-8"
+    )
+    names = [sample.name for sample in find_dataset(tmp_path, "s").samples[2:]]
+    assert names == ["t/A.JPG", "t/a.jpg", f"t/{CAFE}/IMG_1.JPG"]  # the first could be either file, and stays missing
+
+
+def without_end_marker(path):
+    content = io.BytesIO()
+    Image.open(path).resize((200, 150)).save(content, "JPEG")
+    path.write_bytes(content.getvalue()[:-2])
+    return content
+
+
+def test_a_jpeg_needs_all_its_pixels_but_not_its_end_marker(tmp_path):
+    whole = without_end_marker(path := write_image(tmp_path, "a.jpg"))
+    assert fault(path) is None and "truncated" in fault(path, mends=False)
+    np.testing.assert_array_equal(decode(path, 32), decode(whole, 32))
+    path.write_bytes(path.read_bytes()[:-40])
+    assert "truncated" in fault(path)
+
+
+def test_a_released_experiment_goes_on_without_the_jpegs_that_it_skipped(tmp_path):
+    root = released.unpack(tmp_path, "0.2.0")
+    without_end_marker(write_image(root, "data/shop/red/unended.jpg"))
+    released.experiment(root, "new", stages=0)
+    assert len(released.experiment(root, "finished", skip_broken=True).stages) == 2
 
 
 def test_links_are_followed_but_not_in_circles(tmp_path):

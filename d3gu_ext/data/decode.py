@@ -5,20 +5,21 @@ import io
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
-from functools import lru_cache
+from contextlib import closing, contextmanager
+from functools import lru_cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import pillow_heif
 from PIL import Image, ImageCms, ImageOps, PngImagePlugin, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 Result = TypeVar("Result")
 
 MOST_PIXELS = 300_000_000
-_LARGE = 64_000_000  # pixels
-_one_large_image = threading.Lock()  # a gigabyte for each thread would be too much
+_READ_AHEAD = bytes(16)  # libjpeg looks this far past the last pixel, unless it meets the end marker
 
 pillow_heif.register_heif_opener()
 # Pillow's own limits turn away the photographs of 200-megapixel phones, and the history that Photoshop leaves in a PNG.
@@ -26,42 +27,71 @@ Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, 
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 
 
+class _PixelBudget:
+    """All threads together hold no more pixels than the largest image may have, however many cores there are."""
+
+    def __init__(self) -> None:
+        self._free, self._changed = MOST_PIXELS, threading.Condition()
+
+    @contextmanager
+    def taken(self, pixels: int) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: pixels <= self._free)
+            self._free -= pixels
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._free += pixels
+                self._changed.notify_all()
+
+
+_budget = _PixelBudget()
+
+
 def decode(path: Path, size: int) -> np.ndarray:
     """Bytes [size, size, 3], resized bicubically without keeping the aspect ratio, as in the paper."""
     return np.asarray(as_seen(path, lambda image: image.resize((size, size), Image.Resampling.BICUBIC)))
 
 
-def fault(path: Path) -> str | None:
+def fault(path: Path, mends: bool = True) -> str | None:
     """Why `decode` would fail on this file, or None."""
     if path.exists() and not path.is_file():
         return "not a file"
     try:
-        as_seen(path, lambda image: image.crop((0, 0, 1, 1)), least_side=1)
+        as_seen(path, lambda image: image.crop((0, 0, 1, 1)), least_side=1, mends=mends)
     except UnidentifiedImageError:
         return "not an image" if path.stat().st_size else "empty file"
     except Image.DecompressionBombError:
         return f"more than {MOST_PIXELS:,} pixels"
+    except MemoryError:
+        raise
     except Exception as error:  # Pillow's decoders raise many types
-        return getattr(error, "strerror", None) or " ".join(str(error).split())
+        return getattr(error, "strerror", None) or " ".join(str(error).split()) or "damaged"
     return None
 
 
-def as_seen(path: Path, shrink: Callable[[Image.Image], Image.Image], least_side: int | None = None) -> Image.Image:
+def as_seen(
+    path: Path, shrink: Callable[[Image.Image], Image.Image], least_side: int | None = None, mends: bool = True
+) -> Image.Image:
     """The new image that `shrink` makes of this one: upright, on white and in sRGB. Of an animation, the first frame.
 
-    With `least_side`, a JPEG is read at a lower resolution, for a fraction of the cost.
+    With `least_side`, a JPEG is read at a lower resolution, for a fraction of the cost. If it `mends`, a JPEG that
+    has all its pixels need not have its end marker.
     """
     with Image.open(path) as image:
         if image.format == "EPS":  # a program, which Pillow would hand to Ghostscript
             raise UnidentifiedImageError(path)
         if (pixels := image.width * image.height) > MOST_PIXELS:
             raise Image.DecompressionBombError(path)
-        if least_side and image.format in ("JPEG", "MPO"):
-            image.draft(None, (least_side, least_side))
-        with _one_large_image if pixels > _LARGE else nullcontext():
+        if isinstance(image, JpegImageFile):
+            if least_side:
+                image.draft(None, (least_side, least_side))
+            if mends:
+                _pad(image)
+        with _budget.taken(pixels), closing(image):  # which frees the pixels before the next thread has its turn
             image.load()
-            with suppress(Exception):  # it turns the pixels first, and then fails to write back some cameras' tags
-                ImageOps.exif_transpose(image, in_place=True)
+            _turn_upright(image)
             return _in_srgb(image, shrink)
 
 
@@ -86,6 +116,21 @@ def in_batches(read: Callable[[Path], Result], paths: Sequence[Path], size: int)
             yield batch
 
 
+def _pad(jpeg: JpegImageFile) -> None:
+    """Supplying the end marker itself would also pass a file that is cut in half, with grey for the rest."""
+    blocks = chain(iter(partial(jpeg.fp.read, 2**16), b""), [_READ_AHEAD])  # type: ignore[union-attr]
+    jpeg.load_read = lambda read_bytes: next(blocks, b"")  # type: ignore[method-assign]
+
+
+def _turn_upright(image: Image.Image) -> None:
+    try:
+        ImageOps.exif_transpose(image, in_place=True)
+    except MemoryError:
+        raise
+    except Exception:  # it turns the pixels first, and then fails to write back some cameras' tags
+        pass
+
+
 def _in_srgb(image: Image.Image, shrink: Callable[[Image.Image], Image.Image]) -> Image.Image:
     """A colour profile is slow to apply, so it waits until the image is small."""
     mode = {"CMYK": "CMYK", "L": "L", "LA": "L", "I;16": "L", "I;16B": "L"}.get(image.mode, "RGB")
@@ -94,14 +139,25 @@ def _in_srgb(image: Image.Image, shrink: Callable[[Image.Image], Image.Image]) -
     if image.mode == "F":
         raise ValueError("floating-point pixels have no fixed range; save it with 8 or 16 bits")
     if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip to white
-        grey = np.asarray(image)
-        grey = np.where(grey == image.info.get("transparency", -1), 255, grey >> 8)
-        image = Image.fromarray(grey.clip(0, 255).astype(np.uint8))
+        image = _in_8_bits(image)
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = _on_white(image if image.mode == "RGBA" else image.convert("RGBA"))
     mode = mode if transform else "RGB"
     small = shrink(image if image.mode == mode else image.convert(mode))
     return transform.apply(small) if transform else small
+
+
+def _in_8_bits(image: Image.Image) -> Image.Image:
+    values = np.asarray(image)
+    grey = (values >> 8).clip(0, 255).astype(np.uint8)
+    grey[values == image.info.get("transparency", -1)] = 255
+    return Image.fromarray(grey)
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    white = Image.new("RGB", image.size, "white")
+    white.paste(image, mask=image)
+    return white
 
 
 @lru_cache(maxsize=32)

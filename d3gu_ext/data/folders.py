@@ -2,80 +2,84 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from d3gu_ext.data.errors import InputError, count, some
-from d3gu_ext.data.layout import HEIF_SUFFIXES, Known, Labels, Reading, Split, files_below, folded, is_image
+from d3gu_ext.data.errors import InputError, some
+from d3gu_ext.data.layout import Known, Labels, Reading, Split, left_out
 from d3gu_ext.data.nesting import find_class_folders
+from d3gu_ext.data.spelling import class_key
+from d3gu_ext.data.tree import HEIF_SUFFIXES, Ignore, files_below, is_image
+
+_NO_CLASS = {"unlabeled", "unlabelled", "no label"}  # where labelling tools put the images that have none
 
 
 def read_folders(root: Path, domains: Sequence[str], known: Known) -> Reading:
     """Classes are the names of the class folders of all these domains, sorted."""
     reading = Reading()
     for domain, parts in zip(domains, find_class_folders([root / name for name in domains], known), strict=True):
-        train = _labels(root, parts.train, known, reading.notes)
-        test = _labels(root, parts.test, known, reading.notes) if parts.test else None
-        reading.domains[domain] = Split(train, test)
-        reading.notes += [f"Left out {_name(root, part)}: only train and test are used." for part in parts.others]
+        train, test = (_labels(root, each, parts.others, known, reading.notes) for each in (parts.train, parts.test))
+        reading.domains[domain] = Split(train, test if parts.test else None)
+        if parts.others or len(parts.train) > 1:
+            used, others = (_names(root, each) for each in ([*parts.train, *parts.test], parts.others))
+            reading.notes.append(f"Read the class folders in {used}" + (f", and left out {others}" if others else ""))
     _spell_alike(reading, known.classes)
     reading.classes = sorted(reading.labels_in_use())
     return reading
 
 
-def image_names(
-    root: Path, folder: Path, notes: list[str], ignore: Callable[[Path], bool] = lambda _: False
-) -> list[str]:
+def image_names(root: Path, folder: Path, notes: list[str], ignore: Ignore = lambda _: False) -> list[str]:
     """The path from `root` of each image below `folder`."""
     images: list[str] = []
     others: list[str] = []
-    for path in files_below(folder, ignore):
-        (images if is_image(path) else others).append(_name(root, path))
+    prefix = _prefix(root, folder)
+    for name in files_below(folder, ignore):
+        (images if is_image(name) else others).append(prefix + name)
     types = Counter(Path(name).suffix.lower() or "without extension" for name in others)
     tally = some([f"{number:,} {suffix}" for suffix, number in types.most_common()])
-    notes += _left_out(others, "file", f"of no known image type ({tally})")
+    notes += left_out(others, "file", f"of no known image type ({tally})")
     return images
 
 
+def _labels(root: Path, folders: Sequence[Path], others: Sequence[Path], known: Known, notes: list[str]) -> Labels:
+    labels: Labels = {}
+    classless, newer = [], []
+    for folder in folders:
+        start = len(_prefix(root, folder))
+        for name in image_names(root, folder, notes, others.__contains__):
+            label, slash, _ = name[start:].partition("/")
+            if not known.heif and name.lower().endswith(HEIF_SUFFIXES):
+                newer.append(name)
+            elif not slash or (class_key(label) in _NO_CLASS and label not in known.classes):
+                classless.append(name)
+            else:
+                labels[name] = unicodedata.normalize("NFC", label)  # macOS spells accents its own way
+    if classless and not labels:
+        raise InputError(
+            f"the images in {folders[0]} are not in class folders. The class of each is needed, "
+            f"as in {folders[0] / 'CLASS' / Path(classless[0]).name}"
+        )
+    notes += left_out(newer, "HEIF image", "that this run began without")
+    notes += left_out(classless, "image", "in no class folder")
+    return labels
+
+
 def _spell_alike(reading: Reading, known: Sequence[str]) -> None:
-    """Names that differ only in letter case are one class, unless a folder holds both or both are `known`."""
-    sets = [labels for split in reading.domains.values() for labels in (split.train, split.test or {})]
-    spellings = [dict.fromkeys(known), *(dict.fromkeys(labels.values()) for labels in sets)]
-    distinct = {key for names in spellings for key, times in Counter(map(folded, names)).items() if times > 1}
+    """Names with the same key are one class, unless a folder holds both or both are `known`."""
+    spellings = [dict.fromkeys(known), *(dict.fromkeys(labels.values()) for labels in reading.sets())]
+    distinct = {key for names in spellings for key, times in Counter(map(class_key, names)).items() if times > 1}
     first: dict[str, str] = {}
-    meant = {name: first.setdefault(folded(name), name) for names in spellings for name in names}
-    meant = {name: other for name, other in meant.items() if name != other and folded(name) not in distinct}
-    for labels in sets:
+    meant = {name: first.setdefault(class_key(name), name) for names in spellings for name in names}
+    meant = {name: other for name, other in meant.items() if name != other and class_key(name) not in distinct}
+    for labels in reading.sets():
         labels |= {image: meant[name] for image, name in labels.items() if name in meant}
     if meant:
         reading.notes.append(f"Read as one class: {some([f'{name} and {other}' for name, other in meant.items()])}")
 
 
-def _labels(root: Path, folder: Path, known: Known, notes: list[str]) -> Labels:
-    names = image_names(root, folder, notes)
-    newer = [] if known.heif else [name for name in names if name.rpartition(".")[2].lower() in HEIF_SUFFIXES]
-    notes += _left_out(newer, "HEIF image", "that this run began without")
-    labels, classless, left_out = {}, [], set(newer)
-    for name in names:
-        if name in left_out:
-            continue
-        parts = name.split("/")[len(folder.parts) - len(root.parts) :]
-        if len(parts) == 1:
-            classless.append(name)
-        else:
-            labels[name] = unicodedata.normalize("NFC", parts[0])  # macOS spells accents its own way
-    if classless and not labels:
-        raise InputError(
-            f"the images in {folder} are not in class folders. The class of each is needed, "
-            f"as in {folder / 'CLASS' / Path(classless[0]).name}"
-        )
-    notes += _left_out(classless, "image", "in no class folder")
-    return labels
+def _prefix(root: Path, folder: Path) -> str:
+    return "".join(f"{part}/" for part in folder.relative_to(root).parts)
 
 
-def _left_out(names: Sequence[str], noun: str, reason: str) -> list[str]:
-    return [f"Left out {count(len(names), noun)} {reason}: {some(names, 3)}"] if names else []
-
-
-def _name(root: Path, path: Path) -> str:
-    return "/".join(path.parts[len(root.parts) :])
+def _names(root: Path, folders: Sequence[Path]) -> str:
+    return some([folder.relative_to(root).as_posix() for folder in folders])

@@ -1,6 +1,7 @@
 """Reading every file before the long work starts, so that all the bad ones are named at once."""
 
 from collections.abc import Callable, Container, Sequence
+from functools import partial
 from pathlib import Path
 
 from d3gu_ext.data import ranks
@@ -15,19 +16,26 @@ def inspect_images(
 ) -> tuple[Dataset, list[bytes]]:
     """The data set without its missing and broken images, and the content hash of each one that is left."""
     names = [sample.name for sample in dataset.samples]
-    hashes = readable_images(dataset.root, names, known_good, skip_broken, progress)
+    if skip_broken and not dataset.mends:
+        known_good = ()  # a later run may have cached what this one began without
+    hashes = readable_images(dataset.root, names, known_good, skip_broken, progress, dataset.mends)
     return dataset.without(set(names) - hashes.keys()), list(hashes.values())
 
 
 def readable_images(
-    root: Path, names: Sequence[str], known_good: Container[bytes], skip_broken: bool, progress: Progress
+    root: Path,
+    names: Sequence[str],
+    known_good: Container[bytes],
+    skip_broken: bool,
+    progress: Progress,
+    mends: bool = True,
 ) -> dict[str, bytes]:
     """The content hash of each image that can be read, in the order of `names`."""
     paths = [root / name for name in names]
     hashes = _read_all(content_hash, paths, progress, "Reading images")
     # One rank decides, since another run may be adding to the cache that each has looked into.
     unknown = ranks.gathered([row for row, image in enumerate(hashes) if image not in known_good])[0]
-    faults = _read_all(fault, [paths[row] for row in unknown], progress, "Checking images")
+    faults = _read_all(partial(fault, mends=mends), [paths[row] for row in unknown], progress, "Checking images")
     broken = {names[row]: reason for row, reason in zip(unknown, faults, strict=True) if reason}
     if broken:
         reasons = listing([f"{name}: {reason}" for name, reason in broken.items()])

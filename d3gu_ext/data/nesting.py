@@ -1,31 +1,46 @@
-"""Where a domain keeps its class folders: at its top, in a wrapping folder, or in `train` and `test`."""
+"""Where a domain keeps its class folders: at its top, in a wrapping folder, in `train` and `test`, or in several."""
 
+import re
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
-from d3gu_ext.data.layout import Known, files_below, folded, is_image, subfolders
+from d3gu_ext.data.layout import Known
+from d3gu_ext.data.spelling import class_key
+from d3gu_ext.data.tree import copies_in, folders_with_images, subfolders
 
-_ROLES = {"training": "train", "testing": "test", "valid": "val", "validation": "val"}
+_ROLE = re.compile(r"(?<![a-z])(train|test|val)(?:ing|id|idation)?(?![a-z])")
 
 
-class Parts(NamedTuple):
+@dataclass
+class Parts:
     """The folders that hold a domain's class folders, and those beside them that are not used."""
 
-    train: Path
-    test: Path | None = None
+    train: Sequence[Path]
+    test: Sequence[Path] = ()
     others: Sequence[Path] = ()
+
+    @cached_property
+    def class_folders(self) -> list[Path]:
+        return [inner for folder in self.train for inner in folders_with_images(folder)]
+
+    @cached_property
+    def classes(self) -> set[str]:
+        return {class_key(folder.name) for folder in self.class_folders}
 
 
 def find_class_folders(domains: Sequence[Path], known: Known) -> list[Parts]:
-    """A lone folder may be a domain's only class or a wrapping. The classes that are found elsewhere decide."""
+    """A folder may be a class, or hold the classes of one day or camera. The classes found elsewhere decide."""
     choices = [_choices(domain, known) for domain in domains]
-    innermost = [_names(own[-1]) for own in choices]
+    innermost = [own[-1].classes for own in choices]
     chosen = []
     for place, own in enumerate(choices):
-        elsewhere = set(map(folded, known.classes)).union(*innermost[:place], *innermost[place + 1 :])
+        elsewhere = set(map(class_key, known.classes)).union(*innermost[:place], *innermost[place + 1 :])
+        deeper = [] if own[-1].test or not elsewhere else [replace(own[-1], train=own[-1].class_folders)]
         fallback = own[-1] if len(innermost[place]) > 1 else own[0]
-        chosen.append(next((parts for parts in own if _names(parts) & elsewhere), fallback))
+        chosen.append(next((parts for parts in [*own, *deeper] if parts.classes & elsewhere), fallback))
     return chosen
 
 
@@ -34,9 +49,14 @@ def _choices(folder: Path, known: Known) -> list[Parts]:
     folder = _unwrapped(folder)
     if split := _split(folder, known):
         return [split]
-    inner = _with_images(folder)
-    wraps = len(inner) == 1 and _with_images(inner[0])
-    return [Parts(folder), *(_choices(inner[0], known) if wraps else [])]
+    plain = Parts([folder], others=[copy for copy in copies_in(folder) if copy.name not in known.classes])
+    inner = plain.class_folders
+    if len(inner) == 1 and folders_with_images(inner[0]):
+        return [plain, *_choices(inner[0], known)]
+    for images in inner:  # beside masks or thumbnails
+        if images.name.lower() == "images" and images.name not in known.classes and folders_with_images(images):
+            return [Parts([images], others=[other for other in inner if other != images])]
+    return [plain]
 
 
 def _unwrapped(folder: Path) -> Path:
@@ -48,21 +68,20 @@ def _unwrapped(folder: Path) -> Path:
 
 
 def _split(folder: Path, known: Known) -> Parts | None:
-    """None if `train` is not there, or is a class, as among vehicles."""
-    parts = {_ROLES.get(part.name.lower(), part.name.lower()): part for part in subfolders(folder)}
-    if not (train := parts.pop("train", None)):
+    """None unless folders are named alike for the sets, as `seg_train` and `seg_test`. `train` may be a class."""
+    inner = subfolders(folder)
+    families: dict[str, dict[str, Path]] = defaultdict(dict)  # by the rest of their names, and then by role
+    for part in inner:
+        if role := _ROLE.search(part.name.lower()):
+            families[_ROLE.sub("*", part.name.lower())][role[1]] = part
+    roles = max(families.values(), key=len, default={})
+    if not (train := roles.get("train") or roles.get("val")):
         return None
-    plain = train.name.lower() == "train" and parts.keys() <= {"test", "val"}
-    if not (plain or (parts.keys() & {"test", "val"} and train.name not in known.classes and _with_images(train))):
+    plain = train.name.lower() == "train" and len(roles) == len(inner)
+    if not (plain or (len(roles) > 1 and train.name not in known.classes and folders_with_images(train))):
         return None
-    test = parts.pop("test", None)
-    return Parts(_unwrapped(train), test and _unwrapped(test), list(parts.values()))
-
-
-def _names(parts: Parts) -> set[str]:
-    return {folded(folder.name) for folder in _with_images(parts.train)}
-
-
-def _with_images(folder: Path) -> list[Path]:
-    inner = [entry for entry in subfolders(folder) if not folder.resolve().is_relative_to(entry.resolve())]
-    return [entry for entry in inner if any(map(is_image, files_below(entry)))]
+    unwrapped = _unwrapped if known.heif else Path  # the release without HEIF did not look into these either
+    # A competition's test set comes without classes.
+    test = [roles["test"]] if "test" in roles and folders_with_images(unwrapped(roles["test"])) else []
+    others = [part for part in inner if part not in (train, *test)]
+    return Parts([unwrapped(train)], [*map(unwrapped, test)], others)

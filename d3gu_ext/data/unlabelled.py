@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from d3gu_ext.data.dataset import SOURCE, UNKNOWN, Dataset, Sample, choose_domains, require_folder
-from d3gu_ext.data.errors import InputError, count, some
+from d3gu_ext.data.dataset import SOURCE, UNKNOWN, Dataset, Sample
+from d3gu_ext.data.domains import choose_domains
+from d3gu_ext.data.errors import InputError, count, listing, some
 from d3gu_ext.data.folders import image_names, read_folders
-from d3gu_ext.data.layout import Known, Labels, subfolders
+from d3gu_ext.data.layout import Known, Labels, left_out
+from d3gu_ext.data.tree import require_folder, subfolders
 
 
 @dataclass(frozen=True)
@@ -21,18 +23,19 @@ class Folders:
 
     def target_images(self, notes: list[str]) -> dict[str, list[str]]:
         """The names of each target's images."""
-        images, left_out = {}, []
+        images, empty, reasons = {}, [], []
         for target in self._domains(self.targets)[1:]:
             its_notes: list[str] = []
             images[target] = image_names(self.root, self.root / target, its_notes, self._is_validation)
             if images[target] or self.targets:
                 notes += its_notes
             else:  # such as a run folder
-                left_out.append(target)
-        if len(left_out) == len(images):
-            raise InputError(f"there is no target domain; {self.root} has no images in {some(left_out)}")
-        notes += [f"Left out {target}, which holds no images." for target in left_out]
-        return {target: names for target, names in images.items() if target not in left_out}
+                empty.append(target)
+                reasons += its_notes
+        if len(empty) == len(images):
+            raise InputError(f"there is no target domain; {self.root} has no images in {some(empty)}{listing(reasons)}")
+        notes += left_out(empty, "folder", "without images")
+        return {target: names for target, names in images.items() if target not in empty}
 
     def classes(self, known: Sequence[str] = ()) -> list[str]:
         """The `known` ones, and then those that are new in the source."""
@@ -65,8 +68,9 @@ class Folders:
         if self.source_free:
             return {}
         reading = read_folders(self.root, self._domains(targets=None)[:1], Known(known))
-        notes += reading.notes
-        [labels] = [split.train for split in reading.domains.values()]
+        [source] = reading.domains
+        notes += reading.notes_with_source(source)
+        labels = reading.domains[source].train
         if self.validation and self.validation.is_relative_to(self.root):
             prefix = f"{self.validation.relative_to(self.root).as_posix()}/"
             return {name: label for name, label in labels.items() if not name.startswith(prefix)}

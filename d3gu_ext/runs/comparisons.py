@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from d3gu_ext.data import ranks
-from d3gu_ext.data.dataset import Dataset, as_found, find_dataset, find_domains
+from d3gu_ext.data.dataset import Dataset
+from d3gu_ext.data.domains import find_dataset, find_domains
 from d3gu_ext.data.errors import InputError, count, some
-from d3gu_ext.data.layout import visible
 from d3gu_ext.data.progress import Progress
+from d3gu_ext.data.spelling import as_found
+from d3gu_ext.data.tree import visible
 from d3gu_ext.report.comparison import Comparison, Task, Variant
 from d3gu_ext.report.results import Results
 from d3gu_ext.runs.experiments import check_picking, run_experiment

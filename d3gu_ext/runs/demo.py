@@ -9,7 +9,7 @@ import yaml
 from d3gu_ext.data import ranks
 from d3gu_ext.data.digits import SOURCE_DOMAIN, write_digits
 from d3gu_ext.data.errors import InputError
-from d3gu_ext.data.layout import visible
+from d3gu_ext.data.tree import visible
 from d3gu_ext.report.results import Results
 from d3gu_ext.runs.experiments import experiment
 from d3gu_ext.runs.files import write_atomically

@@ -10,7 +10,8 @@ import torch
 from torch import nn
 
 from d3gu_ext.data import ranks
-from d3gu_ext.data.dataset import Dataset, find_dataset
+from d3gu_ext.data.dataset import Dataset
+from d3gu_ext.data.domains import find_dataset
 from d3gu_ext.data.errors import InputError, count
 from d3gu_ext.data.progress import Progress
 from d3gu_ext.report.results import Results

@@ -13,8 +13,8 @@ from pydantic import BaseModel, ValidationError
 
 from d3gu_ext.data import ranks
 from d3gu_ext.data.errors import InputError
-from d3gu_ext.data.layout import subfolders
 from d3gu_ext.data.text import read_text
+from d3gu_ext.data.tree import subfolders
 from d3gu_ext.labelling.ledger import Ledger
 from d3gu_ext.labelling.records import Label, Question
 from d3gu_ext.report.analyses import Overview

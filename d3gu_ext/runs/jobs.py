@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from d3gu_ext.data.dataset import Dataset, unpacked
+from d3gu_ext.data.dataset import Dataset
+from d3gu_ext.data.domains import unpacked
 from d3gu_ext.data.errors import InputError, count
 from d3gu_ext.data.progress import Progress
 from d3gu_ext.labelling.answers import Source

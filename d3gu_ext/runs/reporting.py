@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from d3gu_ext.data import ranks
-from d3gu_ext.data.dataset import require_folder
 from d3gu_ext.data.errors import InputError
 from d3gu_ext.data.progress import Progress
+from d3gu_ext.data.tree import require_folder
 from d3gu_ext.runs.files import write_atomically
 
 

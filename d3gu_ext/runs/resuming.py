@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from d3gu_ext.data.errors import InputError, some
-from d3gu_ext.data.layout import Known, visible
+from d3gu_ext.data.layout import Known
+from d3gu_ext.data.tree import visible
 from d3gu_ext.runs.folder import FREE_SETTINGS, Manifest, RunFolder, is_run_folder
 from d3gu_ext.training.settings import Settings
 

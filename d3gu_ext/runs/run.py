@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from d3gu_ext.data import ranks
-from d3gu_ext.data.dataset import require_folder
 from d3gu_ext.data.errors import InputError, some
 from d3gu_ext.data.progress import Progress
+from d3gu_ext.data.tree import require_folder
 from d3gu_ext.labelling.answers import Source
 from d3gu_ext.labelling.ledger import Receipt
 from d3gu_ext.labelling.names import ClassNames

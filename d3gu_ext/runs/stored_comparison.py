@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from d3gu_ext.data.layout import subfolders
+from d3gu_ext.data.tree import subfolders
 from d3gu_ext.report.comparison import Comparison, Task, Variant
 from d3gu_ext.report.experiment_page import is_finished
 from d3gu_ext.report.page import as_number, as_typed
