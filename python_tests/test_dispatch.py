@@ -1,5 +1,6 @@
 """Choosing a form, and the guard on first use."""
 
+import subprocess
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
@@ -35,6 +36,13 @@ def test_a_main_loop_that_fails_its_check_gives_way_to_the_next(emulated_module,
     monkeypatch.setattr(dispatch, "load_kernels", lambda device: [hopper, replace(hopper, main_loop="portable")])
     with pytest.warns(RuntimeWarning, match="hopper kernels failed their check.*nearest"):
         assert choose(CPU, "best").main_loop == "portable"
+
+
+def test_the_compiled_module_needs_no_torch_and_so_survives_a_change_of_it():
+    pytest.importorskip("_d3gu_kernels")
+    program = "import _d3gu_kernels; print(open('/proc/self/maps').read())"
+    libraries = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+    assert "_d3gu_kernels" in libraries and "libtorch" not in libraries and "libc10" not in libraries
 
 
 def test_the_switch(monkeypatch):

@@ -1,3 +1,6 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -6,6 +9,7 @@ from torch.testing import assert_close
 
 import d3gu_ext as d3
 from d3gu_ext.ops import dispatch
+from d3gu_ext.ops.distances import distances
 from d3gu_ext.ops.nearest import nearest
 from d3gu_ext.ops.points import without
 
@@ -97,6 +101,26 @@ def test_strided_rows_are_read_rightly_and_left_unchanged(form, view):
     before, x = base.clone(), view(base)
     assert_within_bound(form, x, x[::7] + 0.1)
     assert torch.equal(base, before)
+
+
+@pytest.fixture
+def beyond_32_bits():
+    """Pages of zeros take no memory until they are written. test_cuda.py has the same rows on a card."""
+    x = torch.from_numpy(np.zeros((2**20 + 1, 2048), np.float16))
+    x[-1] = 8
+    return x
+
+
+def test_the_last_of_two_billion_numbers_gets_its_label(beyond_32_bits):
+    assert d3.nearest(beyond_32_bits, beyond_32_bits[[0, -1]]).index.nonzero().tolist() == [[2**20]]
+
+
+def test_a_centre_beyond_32_bit_offsets_is_read(form, beyond_32_bits):
+    if form.device.type != "cpu":
+        pytest.skip("it would be copied whole")
+    points = dispatch.prepare(torch.tensor([[0.0], [7.0]]).repeat(1, 2048))
+    measured = distances(points, replace(points, source=beyond_32_bits), torch.tensor([2**20, 2**20]))
+    assert points.frame.unscaled(measured).tolist() == [64 * 2048, 2048]
 
 
 def test_rows_left_out_are_never_chosen(form):

@@ -12,6 +12,9 @@ from d3gu_ext.ops.arguments import checked_count, checked_weights
 
 _CPU_CHUNK, _GPU_CHUNK = 2**21, 2**25  # numbers
 
+# Until a process has freed a block this large, glibc returns each chunk's scratch to the system and faults it in again.
+bytes(31 * 2**20)
+
 
 def working_dtype(values: Tensor) -> torch.dtype:
     return torch.promote_types(values.dtype, torch.float32)
