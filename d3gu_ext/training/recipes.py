@@ -1,5 +1,6 @@
 """The three recipes: values for the settings that the user left open, given the data."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ _FEWEST_STEPS = {"frozen": (400, 120), "finetune": (1000, 400)}  # in pretrainin
 # the paper's 4, which spreads the sampler's weight more widely, picks better.
 _FEWEST_STEPS_WITH_PROPAGATION = 200
 _FROZEN_WITH_PROPAGATION = {"stage_lr": 0.015, "beta": 2.0}
+_MOST_FULL_BATCHES = 5  # more targets share as many images, or a step's time and memory would grow with their number
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ def with_recipe(settings: Settings, dataset: Dataset) -> Settings:
     settings = _filled(settings, {"propagation": settings.recipe != "paper" and settings.objective == "d3gu"})
     if settings.propagation and settings.recipe == "frozen":
         settings = _filled(settings, _FROZEN_WITH_PROPAGATION)
+    if settings.recipe != "paper" and "target_batch" not in settings.model_fields_set:
+        settings = _filled(settings, _shared_batches(settings, len(dataset.targets)))
     if settings.budget_share:
         budget = max(1, int(settings.budget_share * len(dataset.pool_rows())))
         settings = settings.model_copy(update={"budget": budget})
@@ -91,6 +95,11 @@ def with_recipe(settings: Settings, dataset: Dataset) -> Settings:
     else:
         schedule = _short_schedule(settings, dataset, epoch)
     return _filled(settings, {**schedule, "targets": dataset.domains[1:]})
+
+
+def _shared_batches(settings: Settings, targets: int) -> dict[str, int]:
+    sizes = settings.model_dump(include={"target_batch", "labelled_batch"})
+    return {name: min(size, math.ceil(size * _MOST_FULL_BATCHES / targets)) for name, size in sizes.items()}
 
 
 def _published_schedule(benchmark: Benchmark | None, dataset: Dataset, epoch: int) -> dict[str, int]:
