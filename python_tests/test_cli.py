@@ -100,9 +100,7 @@ def on_a_full_gpu(*arguments, **options):
     raise torch.OutOfMemoryError
 
 
-@pytest.mark.parametrize(
-    "exhaust", [on_a_full_gpu, lambda *_, **__: torch.empty(2**60), lambda *_, **__: bytes(2**60)]
-)
+@pytest.mark.parametrize("exhaust", [on_a_full_gpu, lambda *_, **__: torch.empty(2**60), lambda *_, **__: bytes(2**60)])
 @pytest.mark.parametrize(
     ("arguments", "function"),
     [

@@ -45,13 +45,13 @@ def test_a_step_never_waits_for_a_value(data, out, monkeypatch, settings):
     reads, take_step, watched = ValueReads(), Trainer.take_step, []
 
     def take_watched_step(trainer):
-        if trainer.step != trainer.steps - 1:  # no refresh falls on the last
+        if trainer.step != trainer.steps - 2:  # neither a refresh nor a look at the loss falls on it
             return take_step(trainer)
         with reads:
             return watched.append(take_step(trainer))
 
     monkeypatch.setattr(Trainer, "take_step", take_watched_step)
-    d3.experiment(data, out=out, **QUICK | {"stages": 1} | settings)
+    d3.experiment(data, out=out, **QUICK | {"stages": 1, "pretrain_steps": 12} | settings)
     assert len(watched) == 2 and not reads.seen
 
 

@@ -19,8 +19,6 @@ from d3gu_ext.training.learner import Learner
 from d3gu_ext.training.model import Model, Standardise
 from d3gu_ext.training.settings import Settings
 
-_FEATURES_AT_ONCE = 4096
-
 
 class LearnerFactory:
     """Knows which cache a recipe needs, so that the caller can look into it before `build` does the long work."""
@@ -40,7 +38,8 @@ class LearnerFactory:
             model = self._model(Standardise(features[[sample.train for sample in dataset.samples]]), dataset)
             encode_strong = partial(self._encode_strong, dataset, hashes, progress)
             inputs = Features(torch.from_numpy(features).to(device), encode_strong)
-            return Learner(model, inputs, device, batch_size=_FEATURES_AT_ONCE, progress=progress)
+            batch_size = 512 if device.type == "cpu" else 4096  # to stay in its cache, or to keep a GPU busy
+            return Learner(model, inputs, device, batch_size=batch_size, progress=progress)
 
         model = self._model(backbone.module, dataset)
         if device.type != "mps" and not settings.backbone.startswith(MODULE):  # a user's own may `view` its maps

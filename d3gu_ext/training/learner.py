@@ -67,16 +67,18 @@ class Learner:
                 with mixed_precision(self.bf16, self.device):
                     features[start : start + stride] = whole_batch(network(inputs), len(batch))
                 advance(len(batch))
-        require_finite([features], "the features")
+        _require_finite([features], "the features")
         return features
 
     def weights(self, classes: int | None = None) -> dict[str, Tensor]:
         """The model's state, provided that it is worth saving; if given, for only the first `classes`."""
-        require_finite(self.model.parameters(), "the weights")
         state = self.model.state_dict()
+        _require_finite(
+            [*self.model.parameters(), *(state[name] for name in state if ".running_" in name)], "the weights"
+        )
         return {name: tensor[:classes] if name.startswith("classifier.") else tensor for name, tensor in state.items()}
 
 
-def require_finite(tensors: Iterable[Tensor], what: str) -> None:
+def _require_finite(tensors: Iterable[Tensor], what: str) -> None:
     if not all(tensor.sum().isfinite() for tensor in tensors):  # a sum needs no scratch
         raise DivergenceError(f"{what} became NaN or infinite")

@@ -71,4 +71,4 @@ class Standardise(nn.Module):
         self.register_buffer("scale", torch.tensor(16 / length if length else 1.0))
 
     def forward(self, features: Tensor) -> Tensor:
-        return (features - self.mean) * self.scale
+        return (features - self.mean).mul_(self.scale)

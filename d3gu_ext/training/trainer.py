@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from d3gu_ext.data import ranks
+from d3gu_ext.data.errors import DivergenceError
 from d3gu_ext.data.transfer import to_device
 from d3gu_ext.training.batches import Rows, TrainingSet, batches, join, labelled_part
 from d3gu_ext.training.devices import derive_seed, mixed_precision, seeded
 from d3gu_ext.training.inputs import Wanted
-from d3gu_ext.training.learner import Learner, require_finite
+from d3gu_ext.training.learner import Learner
 from d3gu_ext.training.objectives.contract import Drawn
 from d3gu_ext.training.objectives.table import terms_of
 from d3gu_ext.training.optimisers import Optimiser
@@ -21,6 +22,7 @@ from d3gu_ext.training.parallel import as_on_first_rank, average_across_ranks, o
 from d3gu_ext.training.settings import Settings
 
 _STEPS_BETWEEN_CHECKS = 50  # looking at the loss makes the CPU wait for the GPU
+_DIVERGED = 1e5  # a sound loss is near the logarithm of the number of classes, and one that explodes may stay finite
 
 
 class Trainer:
@@ -41,6 +43,7 @@ class Trainer:
         fixed = {weight for term in self._terms for weight in term.fixed(self._model)}
         trained = {name: weight for name, weight in self._model.named_parameters() if weight not in fixed}
         self._optimiser = Optimiser(trained, settings, stage)
+        self._highest_loss = torch.zeros((), device=learner.device)
 
     @torch.enable_grad()
     def take_step(self) -> None:
@@ -54,11 +57,13 @@ class Trainer:
         average_across_ranks(self._model)
         self._optimiser.step(self.step / self.steps)
         self.step += 1
-        if self.step % _STEPS_BETWEEN_CHECKS == 0:
-            require_finite([loss], "the loss")
+        self._highest_loss = torch.maximum(self._highest_loss, loss.detach())
+        if self.step % _STEPS_BETWEEN_CHECKS == 0 or self.step == self.steps:
+            self._check_loss()
 
     def state(self) -> dict[str, Tensor]:
         """What `restore` needs to go on from this step."""
+        self._check_loss()
         state = {f"model.{name}": tensor for name, tensor in self._learner.weights().items()}
         for number, term in enumerate(self._terms):
             state |= {f"term-{number}.{name}": tensor for name, tensor in term.state.items()}
@@ -72,6 +77,10 @@ class Trainer:
             saved = _below(f"term-{number}.", state)
             term.state = {name: tensor.to(self._learner.device, copy=True) for name, tensor in saved.items()}
         self.step = int(state["step"])
+
+    def _check_loss(self) -> None:
+        if not (highest := float(self._highest_loss)) < _DIVERGED:
+            raise DivergenceError(f"the loss reached {highest:.2g}")
 
     @torch.no_grad()
     def _refresh(self) -> None:
