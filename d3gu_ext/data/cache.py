@@ -118,18 +118,21 @@ class RowCache:
 
     def _append(self, batch: np.ndarray, images: list[bytes]) -> None:
         """The ranks of a run take turns. Whatever a killed process left unfinished is cut off first."""
-        with (
-            FileLock(self.folder / "append-lock").acquire(poll_interval=0.001),
-            self._rows_file.open("ab") as rows,
-            self._hashes_file.open("ab") as hashes,
-        ):
-            complete = self._complete_rows()
-            rows.truncate(complete * self._row_bytes)
-            hashes.truncate(complete * _HASH_BYTES)
-            rows.write(np.ascontiguousarray(batch, self._dtype).data)
-            rows.flush()
-            os.fsync(rows.fileno())
-            hashes.write(b"".join(images))
+        try:
+            with (
+                FileLock(self.folder / "append-lock").acquire(poll_interval=0.001),
+                self._rows_file.open("ab") as rows,
+                self._hashes_file.open("ab") as hashes,
+            ):
+                complete = self._complete_rows()
+                rows.truncate(complete * self._row_bytes)
+                hashes.truncate(complete * _HASH_BYTES)
+                rows.write(np.ascontiguousarray(batch, self._dtype).data)
+                rows.flush()
+                os.fsync(rows.fileno())
+                hashes.write(b"".join(images))
+        except OSError as error:  # that of a full disk names no place
+            raise OSError(error.errno, error.strerror, str(self.folder)) from error
 
     def _complete_rows(self) -> int:
         if not (self._hashes_file.exists() and self._rows_file.exists()):

@@ -1,10 +1,10 @@
 """The whole loop on built-in images, with no download."""
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import yaml
+from filelock import FileLock
 
 from d3gu_ext.data import ranks
 from d3gu_ext.data.digits import SOURCE_DOMAIN, write_digits
@@ -50,8 +50,8 @@ def _write_input(out: Path) -> tuple[Path, Path]:
         if out.exists() and (out.is_file() or visible(out)):
             raise InputError(f"{out} exists and is not the demo's folder; choose another --out")
         write_atomically(config, (_HEADER + yaml.safe_dump(_SETTINGS, sort_keys=False)).encode())
-    if not data.exists():
-        with tempfile.TemporaryDirectory(prefix=".", dir=out) as scratch:  # so that `data` is whole or absent
-            write_digits(Path(scratch, "data"))
-            Path(scratch, "data").rename(data)
+    with FileLock(out / ".data.lock"):
+        if not data.exists():  # it is whole or absent, and after a kill the same images are written again
+            write_digits(partial := out / ".data.partial")
+            partial.rename(data)
     return data, config

@@ -23,7 +23,10 @@ def gather(path: Path, data: Path | None) -> Page:
             return comparison_page(*read_comparison(path))
         if is_run_folder(path / "run"):  # the demo's
             return gather(path / "run", data)
-        raise InputError(f"{path} is neither a run folder nor a comparison's; give the one that was --out")
+        raise InputError(
+            f"{path} is neither a run folder nor a comparison's; give the one that was --out, "
+            "or run that command again if it was stopped"
+        )
     folder = RunFolder(path)
     manifest = folder.manifest()
     if manifest.job is None:

@@ -1,5 +1,6 @@
 """Writing the report, on request and at the end of a run."""
 
+import shlex
 from pathlib import Path
 
 from d3gu_ext.data import ranks
@@ -36,4 +37,5 @@ def leave_report(folder: Path, progress: Progress) -> None:
     try:
         progress.say(f"The report is {write_report(folder)}")
     except Exception as error:
-        progress.say(f"The results are saved, but d3gu-run report {folder} failed: {error!r}")
+        reason = error if isinstance(error, OSError) else repr(error)
+        progress.say(f"The results are saved, but d3gu-run report {shlex.quote(str(folder))} failed: {reason}")
