@@ -16,6 +16,7 @@ from d3gu_ext.labelling.names import ClassNames
 
 A, B, C = "street/0.jpg", "street/1.jpg", "shop/2026-03/camera-2/2.jpg"
 AWKWARD = ['<b>&"é', "=1+1"]
+BOXES = json.dumps([{"data": {"image": A}, "annotations": [{"result": [{"value": {"rectanglelabels": ["red"]}}]}]}])
 
 
 @pytest.fixture
@@ -79,6 +80,8 @@ def test_one_bad_row_stores_nothing(run, text, message):
         ("a.json", "[{", "not valid JSON"),
         ("a.json", '{"a.jpg": "red"}', "not Label Studio's"),
         ("a.json", '[{"image": "/data/upload/1/3fa9c1d2-1.jpg", "label": "red"}]', "'1.jpg' could be"),
+        ("a.csv", f"annotation_id,image,colour\n1,{A},red", "has no label, but colour"),
+        ("a.json", BOXES, "has no label, but results of another kind"),
     ],
 )
 def test_a_file_of_another_kind_is_refused_with_the_cause(run, name, text, message):
@@ -87,9 +90,9 @@ def test_a_file_of_another_kind_is_refused_with_the_cause(run, name, text, messa
 
 
 def test_class_names_are_matched_loosely_only_where_that_is_safe():
-    classes = ClassNames(["Mug", "mug", "007", "skip", "café"], new=["CAFÉ", " cup "])
-    assert classes.names[5:] == ["cup"]
-    written = ["Mug", "7", "Skip", "(skip)", "Unusable", "cafe\u0301"]
+    classes = ClassNames(["Mug", "mug", "007", "skip", "café"], new=["CAFÉ", " tea cup ", "Tea_Cup", "کتاب\u200cها"])
+    assert classes.names[5:] == ["tea cup", "کتاب\u200cها"]
+    written = ["Mug", "7.0", "Skip", "(skip)", "Unusable", "cafe\u0301"]
     assert list(map(classes.find, written)) == ["Mug", "007", "skip", "(skip)", "(unusable)", "café"]
     with pytest.raises(InputError, match="could be 'Mug' or 'mug'"):
         classes.find("MUG")
@@ -201,6 +204,27 @@ def test_label_studios_exports_are_recognised(run, tmp_path, form):
         else:
             given(run, json.dumps(rows), "export.json")
     assert stored(run) == expected
+
+
+def test_uploads_to_a_project_from_label_studios_own_template_are_matched(run, data):
+    write_image(data, "street/Photo (1).jpg")
+    export = "annotation_id,choice,image\n1,red,/data/upload/1/3fa9c1d2-Photo_1.jpg"
+    given(run, export)
+    assert stored(run) == {"street/Photo (1).jpg": "red"}
+    write_image(data, "shop/Photo_1.jpg")
+    with pytest.raises(InputError, match=r"'Photo_1\.jpg' could be"):
+        given(run, export)
+
+
+def test_a_name_in_an_export_opens_no_file_outside_the_targets(run, data, monkeypatch):
+    outside = write_image(data.parent, "private.jpg")
+    monkeypatch.setattr(
+        "d3gu_ext.labelling.pictures.content_hash",
+        lambda path: pytest.fail(str(path)) if "private" in str(path) else None,
+    )
+    names = [str(outside), "../private.jpg", "street/../../private.jpg", "/data/local-files/?d=..%2Fprivate.jpg"]
+    with pytest.raises(InputError, match="4 answers cannot be used"):
+        given(run, json.dumps([{"image": name, "label": "red"} for name in names]), "export.json")
 
 
 def test_label_studios_config_keeps_names_as_text():

@@ -19,7 +19,7 @@ import d3gu_ext as d3
 from d3gu_ext.cli.app import app
 from d3gu_ext.data.errors import InputError
 from d3gu_ext.runs.stored_comparison import read_comparison
-from d3gu_ext.training import official
+from d3gu_ext.training import official_file
 from d3gu_ext.training.backbones import small_cnn
 from d3gu_ext.training.settings import parse_settings
 
@@ -154,7 +154,7 @@ def test_all_that_cannot_be_honoured_is_named_at_once():
     changes = {
         **{"SOLVER.SCHEDULER": "LambdaLR", "SOLVER.OPTIMIZER": "lars", "SOLVER.LR": -1, "TRAIN.NUM_EPOCHS": 3},
         **{"MODEL.BACKBONE.TYPE": "vgg16", "MODEL.BACKBONE.PRETRAINED": False, "MODEL.HEAD.HIDDEN_DIMS": [9]},
-        **{"MODEL.DISCRIMINATOR.OUTPUT_DIM": 5, "MODEL.DISCRIMINATOR.HIDDEN_DIMS": [512], "MODEL.TEACHER": {"A": 1}},
+        **{"MODEL.DISCRIMINATOR.OUTPUT_DIM": 5, "MODEL.DISCRIMINATOR.HIDDEN_DIMS": [512], "MODEL.TEACHER.A": 1},
         **{"DATASET.SOURCE.DOMAIN_NAMES": ["a", "b"], "SAMPLER.DANN.AGG": "cos", "SAMPLER.DANN.APPLY_STAGE": 0},
     }
     with pytest.raises(InputError, match=r"perhaps TRAIN\.NUM_EPOCH\.") as error:
@@ -164,7 +164,7 @@ def test_all_that_cannot_be_honoured_is_named_at_once():
 
 def test_the_page_lists_every_key():
     words = set(re.findall(r"\w+", PAGE))
-    assert [key for key in official._KEYS if key.split(".")[-1] not in words and "MAPPING" not in key] == []
+    assert [key for key in official_file._KEYS if key.split(".")[-1] not in words and "MAPPING" not in key] == []
 
 
 def test_paths_are_found_from_the_files_own_checkout(pretrained, monkeypatch):

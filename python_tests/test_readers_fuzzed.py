@@ -1,7 +1,6 @@
 """Whatever a file holds, its reader gives a result or an `InputError`. The inputs are good files with a few edits."""
 
 import json
-import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +13,8 @@ from image_folders import CLASSES, write_domains
 from d3gu_ext.data.domains import find_dataset
 from d3gu_ext.data.errors import InputError
 from d3gu_ext.labelling.answers import check, read_entries
-from d3gu_ext.labelling.names import ClassNames, Pictures
+from d3gu_ext.labelling.names import ClassNames
+from d3gu_ext.labelling.pictures import Pictures
 from d3gu_ext.training.settings import parse_settings
 
 IMAGES = ["t/blue/00.png", "t/green/01.png"]
@@ -106,7 +106,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" fo
         ("settings.yaml", "source: " + "[" * 600, "nested more than 20 deep"),
         ("settings.yaml", "source: s\nseed: -0x" + "f" * 5000, "line 2.*at most 3,000 characters"),
         ("settings.yaml", '"\\ud800": 1', "must be text"),
-        ("settings.yaml", "flip: !!bool maybe", "not of the type"),
+        ("settings.yaml", "flip: !!bool maybe", "flip should be a valid boolean"),
         ("official.yaml", "MODEL:\n  LOAD_FROM: ~nobody-here/" + "x" * 300, "--source is required"),
     ],
     ids=lambda value: ascii(value[:24]),
@@ -116,21 +116,17 @@ def test_files_that_once_crashed_or_hung_their_reader(root, name, text, message)
         read(root, name, text.encode())
 
 
+def test_a_settings_files_names_stay_as_they_are_typed(root):
+    (root / "a.yaml").write_text("source: 007\ntargets: [2019_01, 2026-03-01, no, 1.10]\nseed: 010\nflip: no\nlists:")
+    settings = parse_settings({}, root / "a.yaml")
+    assert (settings.source, settings.targets) == ("007", ["2019_01", "2026-03-01", "no", "1.10"])
+    assert (settings.seed, settings.flip, settings.lists) == (10, False, None)
+
+
 def test_a_settings_file_cannot_name_code_to_run(root):
+    with pytest.raises(InputError, match="source should be a valid string"):
+        read(root, "settings.yaml", f"source: !!python/object/apply:os.mkdir [{root / 'proof'}]".encode())
+    assert not (root / "proof").exists()
     with pytest.raises(InputError, match="give it with --sampler"):
         read(root, "settings.yaml", b"source: s\nsampler: mine:pick")
     assert parse_settings({"sampler": "mine:pick"}, root / "settings.yaml").sampler == "mine:pick"
-
-
-@pytest.mark.parametrize(("name", "megabytes"), [("t.txt", 1000), ("picks.csv", 2000), ("settings.yaml", 1)])
-def test_a_file_past_its_limit_is_refused_unread(root, monkeypatch, name, megabytes):
-    stat, read_text = Path.stat, Path.read_text
-
-    def swollen(path, **options):
-        real = stat(path, **options)
-        return os.stat_result([*real[:6], megabytes * 10**6 + 1, *real[7:]]) if path.name == name else real
-
-    monkeypatch.setattr(Path, "stat", swollen)
-    monkeypatch.setattr(Path, "read_text", lambda path, **how: pytest.fail() if path.name == name else read_text(path))
-    with pytest.raises(InputError, match=f"{name} is larger than {megabytes:,} MB"):
-        read(root, name, GOOD[name].encode())

@@ -92,9 +92,9 @@ def test_options_override_the_config_file(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("budgte: 5\nrates: {a: 1}", r"unknown setting 'budgte', perhaps budget \(in .*c\.yaml\); .*'rates'"),
-        ("budget: 0", "budget should be greater than 0, got 0"),
-        ("alpha: .nan", "alpha should be a finite number"),
+        ("budgte: 5\nrates: {a: 1}", r"unknown setting 'budgte', perhaps budget \(in .*c\.yaml\); .*'rates.a'"),
+        ("budget: 0", "budget should be greater than 0, got '0'"),
+        ("alpha: nan", "alpha should be a finite number"),
         ("recipe: fast", "recipe should be 'frozen', 'finetune' or 'paper', got 'fast'"),
         ("seed: 1\nseed: 2", "sets seed more than once"),
         ("seed: [1", "line 1: not valid YAML"),

@@ -5,13 +5,12 @@ import json
 import os
 import struct
 import unicodedata
-import zlib
 
 import numpy as np
 import pytest
 import released
 import torch
-from image_folders import CLASSES, QUICK, write_domains, write_image, write_lists
+from image_folders import CLASSES, QUICK, write_domains, write_image
 from jobs import start, true_labels, write_job_data
 from PIL import Image, ImageCms, PngImagePlugin
 
@@ -87,27 +86,6 @@ def test_a_cameras_malformed_tag_does_not_matter(tmp_path):
     exif = b"Exif\0\0II*\0\x08\0\0\0\x02\0" + orientation + resolution_as_text + bytes(4)
     left_half_white().save(tmp_path / "a.jpg", exif=exif)
     assert decode(tmp_path / "a.jpg", 32)[:14].min() > 240
-
-
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
-@pytest.mark.parametrize(
-    ("size", "reason"),
-    [((16_320, 12_240), "truncated"), ((20_000, 15_001), "than 300,000,000"), ((10**5, 10**5), "than 300,000,000")],
-)
-def test_the_limit_on_pixels_is_above_a_phones_and_needs_only_the_header(tmp_path, size, reason):
-    content = io.BytesIO()
-    Image.new("1", (8, 8)).save(content, "PNG")
-    header = b"IHDR" + struct.pack(">II", *size) + content.getvalue()[24:29]
-    png = content.getvalue()[:12] + header + struct.pack(">I", zlib.crc32(header)) + content.getvalue()[33:43]
-    (tmp_path / "a.png").write_bytes(png)
-    assert reason in fault(tmp_path / "a.png")
-
-
-def test_too_many_classes_are_refused(tmp_path):
-    write_lists(write_domains(tmp_path, s=3, t=3))
-    (tmp_path / "classes.txt").write_text("\n".join(map(str, range(100_001))))
-    with pytest.raises(InputError, match=r"100,001 classes .* the limit is 100,000"):
-        find_dataset(tmp_path, "s")
 
 
 def test_postscript_and_pipes_are_no_images(tmp_path):

@@ -25,6 +25,8 @@ pillow_heif.register_heif_opener()
 # Pillow's own limits turn away the photographs of 200-megapixel phones, and the history that Photoshop leaves in a PNG.
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
+# malloc gives blocks of this size back at once. Of Pillow's usual ones, each thread would keep hundreds of megabytes.
+Image.core.set_block_size(2**26)
 
 
 class _PixelBudget:

@@ -47,6 +47,7 @@ class Entry(NamedTuple):
     sample_id: str
     by: str  # who gave it, as far as the file tells
     place: str  # where to find it, for messages
+    uploaded: bool = False  # whether `path` is only the name that Label Studio gave an uploaded file
 
     def origin(self) -> tuple[int, str]:
         """The round that asked and the start of the picture's hash; 0 and "" without a `sample_id` of ours."""

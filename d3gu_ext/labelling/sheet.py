@@ -1,8 +1,8 @@
 """CSV files, as we write them for a spreadsheet and as it saves them."""
 
 import csv
-import io
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 from d3gu_ext.data.errors import InputError
@@ -10,8 +10,9 @@ from d3gu_ext.labelling.records import Entry, Question
 from d3gu_ext.report.spreadsheet import to_csv, unguarded
 
 COLUMNS = ("path", "domain", "suggestion", "confidence", "label", "sample_id")
-_PATH_COLUMNS = ("path", "image", "file", "filename")
-_LONGEST_CELL = 2**30  # Label Studio's exports hold whole images
+_PATH_COLUMNS = ("path", "image", "file", "filename", "file_name", "filepath", "file_path", "image_path")
+LONGEST_LINE = 50_000_000  # Label Studio's exports hold whole images
+_MOST_TITLE_LINES, _LONGEST_HEADER = 100, 100_000
 
 Row = tuple[int, dict[str, str]]  # a line's number, and its cells by column
 
@@ -27,16 +28,16 @@ def picks_csv(questions: Sequence[Question]) -> bytes:
     return to_csv(COLUMNS, map(cells, questions))
 
 
-def read_rows(file: Path, text: str) -> list[Row]:
-    """The rows below the header, which is the first line with a column of paths and one of labels."""
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-    lines = io.StringIO(text).readlines()
-    for start, line in enumerate(lines):
+def read_table(file: Path, lines: Iterator[str]) -> tuple[list[str], Iterator[Row]]:
+    """The header, which is the first line with a column of paths and one of labels, and the rows below it."""
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+    for number, line in enumerate(islice(lines, _MOST_TITLE_LINES), start=1):
         for delimiter in ",;\t":
-            header = _column_names(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
+            reader = csv.reader([line[:_LONGEST_HEADER]], delimiter=delimiter, skipinitialspace=True)
+            header = _column_names(next(reader, []))
             # Label Studio leaves out the labels' column if nobody chose a class.
             if {"label", "annotation_id"} & set(header) and set(_PATH_COLUMNS) & set(header):
-                return list(_below(header, file, lines[start + 1 :], delimiter, first_line=start + 2))
+                return header, _below(header, file, lines, delimiter, first_line=number + 1)
     raise InputError(f"{file} needs a header with the columns path and label, as in a round's picks.csv")
 
 
@@ -48,7 +49,7 @@ def sheet_entries(file: Path, rows: Iterable[Row]) -> Iterator[Entry]:
             yield Entry(unguarded(path), unguarded(row["label"]), row.get("sample_id", ""), by, f"{file}, line {line}")
 
 
-def _below(header: list[str], file: Path, lines: list[str], delimiter: str, first_line: int) -> Iterator[Row]:
+def _below(header: list[str], file: Path, lines: Iterator[str], delimiter: str, first_line: int) -> Iterator[Row]:
     for column in ("label", *_PATH_COLUMNS):
         if header.count(column) > 1:
             raise InputError(f"{file} has more than one column {column}; give each labeller's answers as a file")
@@ -70,4 +71,4 @@ def _below(header: list[str], file: Path, lines: list[str], delimiter: str, firs
 
 
 def _column_names(row: Sequence[str]) -> list[str]:
-    return ["_".join(name.lower().replace("-", " ").split()) for name in row]
+    return ["_".join(name[:100].strip("\ufeff").lower().replace("-", " ").split()) for name in row]

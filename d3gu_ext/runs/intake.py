@@ -7,7 +7,8 @@ from d3gu_ext.data.errors import InputError, count, some
 from d3gu_ext.data.unlabelled import Folders
 from d3gu_ext.labelling.answers import Source, check, read_entries
 from d3gu_ext.labelling.ledger import Ledger, Receipt
-from d3gu_ext.labelling.names import ClassNames, Pictures
+from d3gu_ext.labelling.names import ClassNames
+from d3gu_ext.labelling.pictures import Pictures
 from d3gu_ext.labelling.records import Question
 from d3gu_ext.runs.folder import Job, RunFolder
 from d3gu_ext.training.settings import Settings
@@ -51,7 +52,7 @@ def take_in(
         answered=[answer for batch in ledger.history for answer in batch],
     )
     open_round = [question for question in open_round if not pictures.is_replaced(question.path, question.sha256)]
-    entries = [entry for source in sources for entry in read_entries(source, open_round)]
+    entries = (entry for source in sources for entry in read_entries(source, open_round))
     answers = check(entries, ClassNames(classes), pictures)
     receipt = ledger.enter(answers)
     receipt.replaced = sorted({answer.path for answer in answers if pictures.is_replaced(answer.path, answer.sha256)})

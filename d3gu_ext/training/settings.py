@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -20,7 +21,8 @@ from pydantic import (
 )
 
 from d3gu_ext.data.errors import InputError
-from d3gu_ext.training.official import is_official, official_settings
+from d3gu_ext.training.official import official_settings
+from d3gu_ext.training.official_file import is_official
 from d3gu_ext.training.yaml_files import load_yaml
 
 Category = Literal["cc", "uc", "ui", "ci"]  # DiaNA's: confident or uncertain, and consistent or inconsistent
@@ -160,17 +162,13 @@ def parse_settings(
 
 
 def _read_config(path: Path, given: Mapping[str, object], say: Callable[[str], None]) -> dict[str, object]:
-    content, tree = load_yaml(path)
-    if tree is None or content is None:
-        return {}
-    if not isinstance(content, dict):
-        raise InputError(f"{path} must hold lines of `setting: value`")
-    if is_official(content):
-        return official_settings(path, tree, given, say)
-    keys = [str(key.value).replace("-", "_") for key, _ in tree.value]
-    if repeated := [key for key in keys if keys.count(key) > 1]:  # PyYAML would keep the last without a word
+    pairs = load_yaml(path)
+    if is_official(pairs):
+        return official_settings(path, pairs, given, say)
+    pairs = [(key.replace("-", "_"), value) for key, value in pairs]
+    if repeated := [key for key, times in Counter(key for key, _ in pairs).items() if times > 1]:
         raise InputError(f"{path} sets {repeated[0]} more than once")
-    return {str(key).replace("-", "_"): value for key, value in content.items()}
+    return dict(pairs)
 
 
 def _explain(problem: Mapping[str, Any]) -> str:
