@@ -13,7 +13,7 @@ from PIL import Image
 
 import d3gu_ext as d3
 from d3gu_ext.data.errors import InputError
-from d3gu_ext.runs import deployment
+from d3gu_ext.runs import export
 
 
 @pytest.fixture
@@ -77,6 +77,6 @@ def test_export_names_what_it_lacks(data, tmp_path, monkeypatch):
     run = start(data, tmp_path / "run")
     with pytest.raises(InputError, match=r"ends in \.onnx"):
         run.export(run.folder / "labels.json")
-    monkeypatch.setattr(deployment, "find_spec", lambda name: None)
+    monkeypatch.setattr(export, "find_spec", lambda name: None)
     with pytest.raises(InputError, match=r'pip install "\.\[export\]"'):
         run.export(tmp_path / "model.onnx")

@@ -11,6 +11,7 @@ from d3gu_ext.report.results import Results, StageResult
 from d3gu_ext.report.spreadsheet import to_csv
 
 MEAN = "mean"
+_CSV_COLUMNS = ("labels", "task", "accuracy", "deviation", "unpicked", "published", "published_loss", "domain_distance")
 _LATEX_ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": "$<$", ">": "$>$"}
@@ -148,17 +149,7 @@ class Comparison:
                         numbers = (None if number is None else round(number, 2) for number in (*score[:3], figure))
                         distance = round(score.distance.mean, 4) if score.distance else None
                         lines.append([*variant.name.values(), labels, task, *numbers, loss, distance])
-        columns = (
-            "labels",
-            "task",
-            "accuracy",
-            "deviation",
-            "unpicked",
-            "published",
-            "published_loss",
-            "domain_distance",
-        )
-        return to_csv([*self.variants[0].name, *columns], lines).decode()
+        return to_csv([*self.variants[0].name, *_CSV_COLUMNS], lines).decode()
 
 
 def _score(variant: Variant, tasks: Sequence[Task], labels: int) -> Score | None:

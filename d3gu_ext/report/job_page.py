@@ -26,11 +26,7 @@ def job_page(settings: Settings, results: JobResults, rounds: Sequence[Round], r
         page.notices.append("The model has not seen the latest answers yet; d3gu-run continue trains on them.")
     if not (last.validation or last.audit):
         page.notices.append(f"Accuracy is unknown. {_UNKNOWN}")
-    if last.audit and last.audit.images < last.audit_size:
-        page.notices.append(
-            f"Only {last.audit.images:,} of {count(last.audit_size, 'audit image')} have a class. "
-            "If the others are harder, the audit's accuracy is too high."
-        )
+    page.notices += last.audit_warnings()
     page.headlines += _headlines(last)
     page.sections += [
         _progress(stages, rounds, colours),
@@ -52,7 +48,7 @@ def _headlines(stage: JobStage) -> Iterator[Headline]:
                 f"{measured.accuracy:.1f}%", f"{name} accuracy, with a 95% interval of {_interval(measured)}"
             )
     yield Headline(f"{stage.labels:,}", f"labelled, of {count(stage.images, 'target image')}")
-    if (changed := _changed(stage)) is not None:
+    if (changed := stage.changed_percent()) is not None:
         yield Headline(f"{changed:.1f}%", "of the predictions changed in the last stage")
 
 
@@ -63,7 +59,7 @@ def _progress(stages: Sequence[JobStage], rounds: Sequence[Round], colours: Mapp
 
     lines = [Curve(name, plots.colour(number), accuracy(name)) for number, name in enumerate(_MEASURES)]
     cards = curve_cards("Accuracy against labels", "The bands are 95% intervals.", lines)
-    changes = [Point(stage.labels, changed) for stage in stages if (changed := _changed(stage)) is not None]
+    changes = [Point(stage.labels, changed) for stage in stages if (changed := stage.changed_percent()) is not None]
     caption = "Few changes suggest that more labels will add little."
     frame = Frame(y_label="images in %", covers=(0, 1))
     cards += curve_cards("Changed predictions", caption, [Curve("", plots.colour(0), changes)], frame)
@@ -97,7 +93,3 @@ def _labels_cell(standing: Standing | None) -> Cell:
 
 def _interval(measured: Accuracy) -> str:
     return f"{measured.low:.0f}–{measured.high:.0f}, n={measured.images:,}"
-
-
-def _changed(standing: Standing) -> float | None:
-    return None if standing.changed is None else 100 * standing.changed / max(standing.images, 1)

@@ -6,6 +6,7 @@ from typing import Self
 
 from pydantic import BaseModel
 
+from d3gu_ext.data.errors import count
 from d3gu_ext.report.analyses import Confusion, DomainDistances
 
 _Z = NormalDist().inv_cdf(0.975)
@@ -79,6 +80,17 @@ class Standing(BaseModel):
     validation: Accuracy | None
     audit: Accuracy | None
     audit_size: int  # answered or not
+
+    def changed_percent(self) -> float | None:
+        return None if self.changed is None else 100 * self.changed / max(self.images, 1)
+
+    def audit_warnings(self) -> list[str]:
+        if not self.audit or self.audit.images >= self.audit_size:
+            return []
+        return [
+            f"Only {self.audit.images:,} of {count(self.audit_size, 'audit image')} have a class. "
+            "If the others are harder, the audit's accuracy is too high."
+        ]
 
 
 class JobStage(Standing):

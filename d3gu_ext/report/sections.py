@@ -45,13 +45,8 @@ def run_page(kind: str, settings: Settings, stages: Stages) -> Page:
         f"seed {settings.seed}",
     ]
     notices = [] if stages else ["This run has not finished its first stage, so there is nothing to show yet."]
-    return Page(
-        kind,
-        title,
-        " · ".join(facts),
-        {name: as_typed(value) for name, value in settings if value is not None},
-        notices,
-    )
+    values = {name: as_typed(value) for name, value in settings if value is not None}
+    return Page(kind, title, " · ".join(facts), values, notices)
 
 
 def domain_colours(stages: Stages) -> dict[str, str]:
@@ -155,11 +150,8 @@ def distances_section(stages: Stages) -> Section:
         return Section("Domain distances", NO_DISTANCES)
     points = [Point(stages[number].labels, distances.mean) for number, distances in measured.items()]
     line = Curve("", plots.colour(0), points)
-    cards = (
-        curve_cards("Mean over all pairs", "", [line], Frame(y_label="distance", covers=(0.9, 1.1)))
-        if len(points) > 1
-        else []
-    )
+    frame = Frame(y_label="distance", covers=(0.9, 1.1))
+    cards = curve_cards("Mean over all pairs", "", [line], frame) if len(points) > 1 else []
     cards += [_distance_matrix(number, measured[number]) for number in sorted({min(measured), max(measured)})]
     return Section("Domain distances", DISTANCES, cards)
 

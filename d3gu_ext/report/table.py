@@ -33,17 +33,9 @@ def job_table(results: JobResults) -> Table:
 
 
 def _standing(standing: Standing) -> list[str]:
-    changed = (
-        f"{standing.changed:,} ({standing.changed / max(standing.images, 1):.1%})"
-        if standing.changed is not None
-        else ""
-    )
-    return [
-        f"{standing.images:,}",
-        f"{standing.labels:,}",
-        changed,
-        *map(_interval, [standing.validation, standing.audit]),
-    ]
+    changed = "" if standing.changed is None else f"{standing.changed:,} ({standing.changed_percent():.1f}%)"
+    intervals = map(_interval, [standing.validation, standing.audit])
+    return [f"{standing.images:,}", f"{standing.labels:,}", changed, *intervals]
 
 
 def _interval(measured: Accuracy | None) -> str:

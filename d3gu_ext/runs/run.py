@@ -22,7 +22,8 @@ from d3gu_ext.training.settings import parse_settings
 if TYPE_CHECKING:
     from torch import nn
 
-    from d3gu_ext.runs.deployment import Prediction, TrainedModel
+    from d3gu_ext.runs.prediction import Prediction
+    from d3gu_ext.runs.trained import TrainedModel
     from d3gu_ext.samplers import Sampler
 
 
@@ -188,19 +189,19 @@ class Run:
         self, images: str | Path, *, out: str | Path | None = None, skip_broken: bool = False
     ) -> list[Prediction]:
         """The class and confidence of an image, or of each one below a folder, also written to the CSV file `out`."""
-        from d3gu_ext.runs.deployment import predict
+        from d3gu_ext.runs.prediction import predict
 
         out = Path(out).expanduser() if out else None
         return predict(self._trained_model, Path(images).expanduser(), out, skip_broken, self._progress)
 
     def export(self, out: str | Path) -> None:
         """Writes the last stage's model as an ONNX file."""
-        from d3gu_ext.runs.deployment import export
+        from d3gu_ext.runs.export import export
 
         export(self._trained_model, Path(out).expanduser())
 
     def _trained_model(self) -> TrainedModel:
-        from d3gu_ext.runs.deployment import load_model
+        from d3gu_ext.runs.trained import load_model
 
         return load_model(self._folder, self.results, _given(self._options))
 

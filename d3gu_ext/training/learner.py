@@ -73,9 +73,8 @@ class Learner:
     def weights(self, classes: int | None = None) -> dict[str, Tensor]:
         """The model's state, provided that it is worth saving; if given, for only the first `classes`."""
         state = self.model.state_dict()
-        _require_finite(
-            [*self.model.parameters(), *(state[name] for name in state if ".running_" in name)], "the weights"
-        )
+        statistics = [tensor for name, tensor in state.items() if ".running_" in name]
+        _require_finite([*self.model.parameters(), *statistics], "the weights")
         return {name: tensor[:classes] if name.startswith("classifier.") else tensor for name, tensor in state.items()}
 
 

@@ -59,10 +59,9 @@ DOMAIN_NET = Benchmark(
 def recognise(dataset: Dataset) -> Benchmark | None:
     """The benchmark that has this data's domains and number of classes."""
     office_home = OFFICE_HOME_PAIR if len(dataset.targets) == 1 else OFFICE_HOME
+    domains = set(map(plain_name, dataset.domains))
     for benchmark in (OFFICE_31, office_home, DOMAIN_NET):
-        if benchmark.classes == len(dataset.classes) and benchmark.epochs.keys() >= set(
-            map(plain_name, dataset.domains)
-        ):
+        if benchmark.classes == len(dataset.classes) and benchmark.epochs.keys() >= domains:
             return benchmark
     return None
 
@@ -85,16 +84,17 @@ def with_recipe(settings: Settings, dataset: Dataset) -> Settings:
     if settings.budget_share:
         budget = max(1, int(settings.budget_share * len(dataset.pool_rows())))
         settings = settings.model_copy(update={"budget": budget})
+    return _filled(_scheduled(settings, benchmark, dataset), {"targets": dataset.domains[1:]})
 
+
+def _scheduled(settings: Settings, benchmark: Benchmark | None, dataset: Dataset) -> Settings:
     rows = dataset.pool_rows() if dataset.source_free else dataset.train_rows(SOURCE)
     epoch = max(1, len(rows) // settings.source_batch)
     in_epochs = {"pretrain_steps": settings.pretrain_epochs, "stage_steps": settings.stage_epochs}
     settings = _filled(settings, {name: epochs * epoch for name, epochs in in_epochs.items() if epochs})
     if settings.recipe == "paper":
-        schedule = _published_schedule(benchmark, dataset, epoch)
-    else:
-        schedule = _short_schedule(settings, dataset, epoch)
-    return _filled(settings, {**schedule, "targets": dataset.domains[1:]})
+        return _filled(settings, _published_schedule(benchmark, dataset, epoch))
+    return _filled(settings, _short_schedule(settings, dataset, epoch))
 
 
 def _shared_batches(settings: Settings, targets: int) -> dict[str, int]:
