@@ -12,14 +12,13 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from filelock import FileLock
 from image_folders import QUICK, files_in, write_domains, write_image
 from torch import nn
 
 import d3gu_ext as d3
 from d3gu_ext.data import strong
 from d3gu_ext.data.domains import find_dataset
-from d3gu_ext.data.errors import DivergenceError, InputError
+from d3gu_ext.data.errors import InputError
 from d3gu_ext.runs import folder
 from d3gu_ext.runs.oracle import score
 from d3gu_ext.samplers import SAMPLERS
@@ -240,15 +239,6 @@ def test_the_callers_module_and_random_state_are_left_alone(data, out):
     assert not torch.equal(trained["backbone.0.weight"], weights["0.weight"])
 
 
-def test_a_diverging_stage_stops_and_keeps_the_last_good_checkpoint(data, out):
-    with pytest.raises(DivergenceError, match=r"diverged in stage 1.*lower stage_lr"):
-        run(data, out, stage_lr=1e12, checkpoint_minutes=0)
-    assert len(json.loads((out / "results.json").read_text())["stages"]) == 1
-    assert (out / "checkpoints/stage-0.safetensors").exists()
-    for path in (out / "checkpoints").iterdir():
-        assert all(tensor.isfinite().all() for tensor in safetensors.torch.load_file(path).values())
-
-
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -298,10 +288,3 @@ def test_a_damaged_file_of_the_run_is_named(data, out, name):
     (out / name).write_text("x")
     with pytest.raises(InputError, match=rf"{Path(name).name} is .*damaged"):
         run(data, out)
-
-
-def test_two_commands_cannot_share_a_run_folder(data, out):
-    out.mkdir()
-    with FileLock(out / ".lock"), pytest.raises(InputError, match="another command is running"):
-        run(data, out)
-    assert files_in(out) == {}

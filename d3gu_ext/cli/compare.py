@@ -7,8 +7,7 @@ import typer
 
 from d3gu_ext.cli import options
 from d3gu_ext.cli.messages import echo
-from d3gu_ext.cli.options import Device, given, option
-from d3gu_ext.data.errors import InputError
+from d3gu_ext.cli.options import Device, by_name, given, option
 
 
 def compare(
@@ -37,13 +36,8 @@ def compare(
     from d3gu_ext.runs.comparisons import compare
     from d3gu_ext.samplers import SAMPLERS
 
-    axes = given(sampler=",".join(SAMPLERS) if samplers == "all" else samplers, loss=losses)
-    for sweep in sweeps or []:
-        name, equals, values = sweep.partition("=")
-        name = name.strip().replace("-", "_")
-        if not equals or name in axes:
-            raise InputError(f"--set takes each setting once, as NAME=A,B; got {sweep!r}")
-        axes[name] = values
+    lists_of = given(sampler=",".join(SAMPLERS) if samplers == "all" else samplers, loss=losses)
+    axes = by_name([*map("=".join, lists_of.items()), *(sweeps or [])])
     comparison = compare(
         data,
         out=out,

@@ -32,24 +32,7 @@ def experiment(
     config: options.Config = None,
 ) -> None:
     """Pretrain, then pick, label and train in stages, with the targets' labels hidden until they are picked."""
-    settings = given(
-        source=source,
-        targets=targets,
-        lists=lists,
-        from_run=from_run,
-        recipe=recipe,
-        backbone=backbone,
-        sampler=sampler,
-        loss=loss,
-        objective=objective,
-        propagation=propagation,
-        budget=budget,
-        stages=stages,
-        seed=seed,
-        device=device,
-        skip_broken=skip_broken,
-    )
-    d3.experiment(data, out=out, config=config, **settings)
+    d3.experiment(**given(**locals()))  # the options are named as its arguments
     show_status(d3.Run.open(out))
 
 

@@ -7,14 +7,17 @@ import typer
 
 import d3gu_ext as d3
 from d3gu_ext.cli import options
-from d3gu_ext.cli.options import MovedBackbone, RunFolder, given, option
+from d3gu_ext.cli.options import MovedBackbone, RunFolder, by_name, given, option
 from d3gu_ext.cli.status import show_status
 
 Labels = Annotated[
     list[Path] | None,
     option("FILE", "A CSV file with the columns path and label, or an export of Label Studio. May be repeated."),
 ]
-NewClasses = Annotated[list[str] | None, option("NAME", "A class that the source lacks. May be repeated.")]
+NewClasses = Annotated[
+    list[str] | None,
+    typer.Option("--add-class", metavar="NAME", help="A class that the source lacks. May be repeated."),
+]
 Validation = Annotated[Path | None, option("DIR", "Labelled images to measure accuracy on, in a folder per class.")]
 Audit = Annotated[int | None, option("N", "Keep this many random images out of training, to measure accuracy on.")]
 
@@ -26,7 +29,7 @@ def start(
     targets: options.Targets = None,
     from_run: options.FromRun = None,
     labels: Labels = None,
-    add_class: NewClasses = None,
+    add_classes: NewClasses = None,
     validation: Validation = None,
     audit: Audit = None,
     budget: options.Budget = None,
@@ -42,17 +45,13 @@ def start(
     config: options.Config = None,
 ) -> None:
     """Train on your images, and write the first ones for you to label."""
-    arguments = given(source=source, targets=targets, labels=labels, add_classes=add_class, validation=validation)
-    arguments |= given(audit=audit, budget=budget, recipe=recipe, backbone=backbone, sampler=sampler, loss=loss)
-    arguments |= given(from_run=from_run, objective=objective, propagation=propagation)
-    arguments |= given(seed=seed, device=device, skip_broken=skip_broken, config=config)
-    show_status(d3.Run.start(data, out=out, **arguments))
+    show_status(d3.Run.start(**given(**locals())))  # the options are named as its arguments
 
 
 def continue_(
     folder: RunFolder,
     labels: Labels = None,
-    add_class: NewClasses = None,
+    add_classes: NewClasses = None,
     drop_class: Annotated[list[str] | None, option("NAME", "A class to take back. May be repeated.")] = None,
     data: Annotated[Path | None, option("DIR", "Where the data folder is, if it has moved.")] = None,
     targets: Annotated[str | None, option("A,B", "The domains to adapt to.", "as before")] = None,
@@ -62,20 +61,28 @@ def continue_(
     ] = False,
     audit: Audit = None,
     budget: Annotated[int | None, option("N", "Images to label in each round.", "as before")] = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=X", help="A rate, a batch size or stage_steps. May be repeated."),
+    ] = None,
     backbone: MovedBackbone = None,
     sampler: Annotated[str | None, option("NAME", "Another sampler. Your own must be named every time.")] = None,
     device: options.Device = None,
     skip_broken: options.SkipBroken = None,
 ) -> None:
     """Take your answers, train, and write the next images to label."""
+    from d3gu_ext.runs.manifest import adjustable
+
+    adjusted = adjustable(by_name(changes))
     run = d3.Run.open(folder, data=data, backbone=backbone, sampler=sampler, **given(device=device))
-    run.add_labels(*labels or [], add_classes=add_class or [], drop_classes=drop_class or [], targets=targets)
+    run.add_labels(*labels or [], add_classes=add_classes or [], drop_classes=drop_class or [], targets=targets)
     run.advance(
         budget=budget,
         targets=targets,
         validation=False if no_validation else validation,
         audit=audit,
         skip_broken=skip_broken,
+        **adjusted,
     )
     show_status(run)
 

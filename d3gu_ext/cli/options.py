@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from d3gu_ext.data.errors import InputError
+
 
 def option(metavar: str, help: str, default: str | bool = False) -> Any:
     return typer.Option(metavar=metavar, help=help, show_default=default)
@@ -36,3 +38,14 @@ MovedBackbone = Annotated[str | None, option("FILE", "Where the backbone's weigh
 
 def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
+
+
+def by_name(assignments: list[str] | None) -> dict[str, Any]:
+    """What `--set NAME=VALUE` was given."""
+    values = {}
+    for assignment in assignments or []:
+        name, equals, value = assignment.partition("=")
+        if not equals or (name := name.strip().replace("-", "_")) in values:
+            raise InputError(f"--set takes each setting once, as NAME=VALUE; got {assignment!r}")
+        values[name] = value
+    return values

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-import typer
-
+from d3gu_ext.cli.messages import echo
 from d3gu_ext.data import ranks
 from d3gu_ext.data.errors import count
 
@@ -24,13 +23,15 @@ def show_status(run: "Run") -> None:
 
     results = run.results
     if not results.stages:
-        typer.echo(f"{run.folder} has not finished its first stage. If it was stopped, run its command again.")
+        echo(f"{run.folder} has not finished its first stage. If it was stopped, run its command again.")
     elif isinstance(results, Results):
         Console().print(results_table(results))
-        typer.echo(f"Results, picks and checkpoints are in {run.folder}")
+        echo(f"Results, picks and checkpoints are in {run.folder}")
+        if not run.is_ready:
+            echo("It has not finished its last stage. If it was stopped, run its command again.")
     else:
         Console().print(job_table(results))
-        typer.echo("\n".join([*_state(run, results), *_next_steps(run)]))
+        echo("\n".join([*_state(run, results), *_next_steps(run)]))
 
 
 def _state(run: "Run", results: "JobResults") -> Iterator[str]:

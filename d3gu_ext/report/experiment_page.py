@@ -7,7 +7,7 @@ from d3gu_ext.report import plots, sections
 from d3gu_ext.report.diagnostics import diagnostics_sections
 from d3gu_ext.report.page import Card, Cell, Headline, Page, Section, Table, curve_cards
 from d3gu_ext.report.plots import Curve, Point
-from d3gu_ext.report.results import Results, StageResult
+from d3gu_ext.report.results import Results, StageResult, is_finished
 from d3gu_ext.report.sections import Round
 from d3gu_ext.training.settings import Settings
 
@@ -30,13 +30,6 @@ def experiment_page(settings: Settings, results: Results, rounds: Sequence[Round
         sections.distances_section(stages),
     ]
     return page
-
-
-def is_finished(settings: Settings, results: Results) -> bool:
-    """Whether it has all its stages, or its pool has run out."""
-    if len(results.stages) > settings.stages:
-        return True
-    return any(len(stage.picks) < settings.budget or stage.accuracy_unpicked is None for stage in results.stages[1:])
 
 
 def _headlines(stages: Sequence[StageResult]) -> Iterator[Headline]:

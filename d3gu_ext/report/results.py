@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from d3gu_ext.data.errors import count
 from d3gu_ext.report.analyses import Confusion, DomainDistances
+from d3gu_ext.training.settings import Settings
 
 _Z = NormalDist().inv_cdf(0.975)
 
@@ -52,6 +53,13 @@ class Results(BaseModel):
     """Of an experiment."""
 
     stages: list[StageResult] = []  # stage 0 is the pretraining
+
+
+def is_finished(settings: Settings, results: Results) -> bool:
+    """Whether it has all its stages, or its pool has run out."""
+    if len(results.stages) > settings.stages:
+        return True
+    return any(len(stage.picks) < settings.budget or stage.accuracy_unpicked is None for stage in results.stages[1:])
 
 
 class Accuracy(BaseModel):

@@ -12,14 +12,15 @@ from torch import nn
 from d3gu_ext.data import ranks
 from d3gu_ext.data.dataset import Dataset
 from d3gu_ext.data.domains import find_dataset
-from d3gu_ext.data.errors import InputError, count
+from d3gu_ext.data.errors import count
 from d3gu_ext.data.progress import Progress
 from d3gu_ext.report.results import Results
-from d3gu_ext.runs.folder import Manifest, RunFolder, holds_only_runs
+from d3gu_ext.runs.folder import RunFolder
 from d3gu_ext.runs.loop import StageLoop
+from d3gu_ext.runs.manifest import Manifest
 from d3gu_ext.runs.oracle import Oracle
 from d3gu_ext.runs.origin import find_origin
-from d3gu_ext.runs.preparation import prepare, take_code
+from d3gu_ext.runs.preparation import check_picking, prepare, take_code
 from d3gu_ext.runs.reporting import leave_report
 from d3gu_ext.runs.resuming import allows_cpu_bf16, as_begun, check_settings, claim, known_to
 from d3gu_ext.runs.samplers import find_sampler
@@ -48,12 +49,14 @@ def experiment(
     [0, 20, 40, 60, 80]
     """
     module, sampler = take_code(settings)
-    folder, progress = RunFolder(Path(out).expanduser()), Progress(quiet)
+    folder, progress = RunFolder(out), Progress(quiet)
     given, classes = parse_settings(settings, Path(config).expanduser() if config else None, progress.say), []
     if origin := find_origin(given, folder):
         given, classes = origin.settings(given), origin.manifest.classes
     root = Path(data).expanduser()
-    dataset = find_dataset(root, given.source, given.targets, holds_only_runs, given.lists, classes, known_to(folder))
+    dataset = find_dataset(
+        root, given.source, given.targets, folder.is_for_runs, given.lists, classes, known_to(folder)
+    )
     results = run_experiment(folder, dataset, given, progress, module=module, sampler=sampler)
     leave_report(folder.path, progress)
     return results
@@ -74,7 +77,8 @@ def run_experiment(
     sampler = sampler or find_sampler(settings)
     check_picking(settings, dataset)
     check_settings(folder, settings)
-    cpu_bf16 = allows_cpu_bf16(pretrained or folder)
+    folder.require_free()
+    cpu_bf16, known = allows_cpu_bf16(pretrained or folder), known_to(pretrained or folder)
     prepared = prepare(folder, dataset, settings, device, module, progress, cpu_bf16)
     dataset = prepared.dataset
     check_picking(settings, dataset)
@@ -85,8 +89,8 @@ def run_experiment(
         data_hash=_data_hash(dataset, prepared.hashes),
         backbone_hash=prepared.backbone_hash,
         cpu_bf16=cpu_bf16,
-        heif=known_to(pretrained or folder).heif,
-        mends=known_to(pretrained or folder).mends,
+        heif=known.heif,
+        mends=known.mends,
     )
     with claim(folder, manifest):
         progress.say(_plan(settings, dataset, device))
@@ -97,14 +101,6 @@ def run_experiment(
             progress.say(f"{folder.path} has finished stage {len(oracle.results.stages) - 1} already.")
         StageLoop(folder, prepared, oracle, sampler, settings, progress).run()
         return oracle.results
-
-
-def check_picking(settings: Settings, dataset: Dataset) -> None:
-    pool = len(dataset.pool_rows())
-    if settings.stages and settings.budget > pool:
-        raise InputError(f"the budget of {settings.budget:,} is above the pool of {count(pool, 'target image')}")
-    if settings.subsample and settings.budget > settings.subsample:
-        raise InputError(f"the budget of {settings.budget:,} is above the subsample of {settings.subsample:,}")
 
 
 def _data_hash(dataset: Dataset, hashes: Sequence[bytes]) -> str:

@@ -13,7 +13,8 @@ from d3gu_ext.report.job_page import job_page
 from d3gu_ext.report.page import Page, Pick
 from d3gu_ext.report.sections import Round, shown_rounds
 from d3gu_ext.report.thumbnails import some_of, thumbnails
-from d3gu_ext.runs.folder import RunFolder, is_run_folder
+from d3gu_ext.runs.folder import RunFolder
+from d3gu_ext.runs.out_folder import is_run_folder
 from d3gu_ext.runs.stored_comparison import read_comparison
 
 

@@ -10,7 +10,8 @@ from d3gu_ext.labelling.ledger import Ledger, Receipt
 from d3gu_ext.labelling.names import ClassNames
 from d3gu_ext.labelling.pictures import Pictures
 from d3gu_ext.labelling.records import Question
-from d3gu_ext.runs.folder import Job, RunFolder
+from d3gu_ext.runs.folder import RunFolder
+from d3gu_ext.runs.manifest import Job
 from d3gu_ext.training.settings import Settings
 
 

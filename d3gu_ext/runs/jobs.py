@@ -10,15 +10,15 @@ from d3gu_ext.data.errors import InputError, count
 from d3gu_ext.data.progress import Progress
 from d3gu_ext.labelling.answers import Source
 from d3gu_ext.labelling.names import ClassNames
-from d3gu_ext.runs.experiments import check_picking
-from d3gu_ext.runs.folder import Job, Manifest, RunFolder, holds_only_runs, is_run_folder
+from d3gu_ext.runs.folder import RunFolder
 from d3gu_ext.runs.intake import folders_of, take_in
 from d3gu_ext.runs.loop import StageLoop
+from d3gu_ext.runs.manifest import ADJUSTABLE, Job, Manifest
 from d3gu_ext.runs.origin import find_origin
 from d3gu_ext.runs.person import Person
-from d3gu_ext.runs.preparation import Prepared, prepare, take_code
+from d3gu_ext.runs.preparation import Prepared, check_picking, prepare, take_code
 from d3gu_ext.runs.reporting import leave_report
-from d3gu_ext.runs.resuming import allows_cpu_bf16, as_begun, check_settings, compare_settings
+from d3gu_ext.runs.resuming import allows_cpu_bf16, as_begun, check_job
 from d3gu_ext.runs.samplers import find_sampler
 from d3gu_ext.samplers import SAMPLERS, Sampler
 from d3gu_ext.training.backbones import check_same_backbone
@@ -45,21 +45,16 @@ def start(
     if origin := find_origin(given, folder):
         given, known = origin.settings(given), origin.manifest.classes
     else:
-        job = _unwrapped(job, given.source)
-    folders = folders_of(job, given)
-    stored = folder.manifest() if is_run_folder(folder.path) else None
+        job = _unwrapped(job, given.source, folder)
+    folders, stored = folders_of(job, given), folder.begun()
     classes = ClassNames(stored.classes if stored else folders.classes(known), new_classes).names
     dataset = folders.dataset(classes)
     # Targets that the user left open stay open, for folders that come later; and no number of stages is set.
     settings = with_recipe(given, dataset).model_copy(update={"targets": given.targets, "stages": 0})
     device, sampler = find_device(settings.device), sampler or find_sampler(settings)
     _check_sizes(settings, dataset, job.audit)
-    if stored is None:
-        check_settings(folder, settings)
-    elif stored.job == job:
-        compare_settings(folder, stored.settings, settings)
-    else:
-        raise InputError(f"{folder.path} holds another run; use d3gu-run continue, or choose another --out")
+    check_job(folder, settings, job)
+    folder.require_free()
     take_in(folder, folders, dataset.classes, sources)  # only to refuse bad answers before the long work
     cpu_bf16 = allows_cpu_bf16(folder)
     prepared = prepare(folder, dataset, settings, device, module, progress, cpu_bf16)
@@ -71,6 +66,8 @@ def start(
     )
     manifest.dropped = stored.dropped if stored else []
     with folder.lock():
+        if folder.begun() != stored:
+            raise InputError(f"another command has written in {folder.path} since this one began; try again")
         ledger, receipt = take_in(folder, folders, dataset.classes, sources)
         folder.save_manifest(manifest)
         folder.save_ledger(ledger)
@@ -94,12 +91,14 @@ def advance(folder: RunFolder, manifest: Manifest, job: Job, options: dict[str, 
     _check_sizes(settings, dataset, job.audit if manifest.job and job.audit > manifest.job.audit else 0)
     prepared = prepare(folder, dataset, settings, device, module, progress, manifest.cpu_bf16)
     check_same_backbone(manifest.backbone_hash, prepared.backbone_hash)
+    if any(getattr(settings, name) != getattr(manifest.settings, name) for name in ADJUSTABLE):
+        folder.discard_unfinished(len(folder.job_results().stages))  # it may be on its way to diverging
     folder.save_manifest(manifest.model_copy(update={"settings": settings, "classes": dataset.classes, "job": job}))
     _run(folder, prepared, sampler, settings, job, progress)
 
 
-def _unwrapped(job: Job, source: str) -> Job:
-    root = unpacked(Path(job.data), holds_only_runs, source)
+def _unwrapped(job: Job, source: str, folder: RunFolder) -> Job:
+    root = unpacked(Path(job.data), folder.is_for_runs, source)
     validation = Path(job.data, job.validation) if job.validation else None
     if validation and validation.is_relative_to(root):
         validation = validation.relative_to(root)

@@ -10,10 +10,11 @@ from torch import Tensor
 
 from d3gu_ext.data import ranks
 from d3gu_ext.data.dataset import SOURCE
-from d3gu_ext.data.errors import DivergenceError, InputError
+from d3gu_ext.data.errors import InputError
 from d3gu_ext.data.progress import Progress
 from d3gu_ext.labelling.sheet import picks_csv
 from d3gu_ext.runs.analysis import domain_distances
+from d3gu_ext.runs.failures import with_advice
 from d3gu_ext.runs.folder import RunFolder
 from d3gu_ext.runs.labeller import Labeller
 from d3gu_ext.runs.outputs import Outputs
@@ -46,18 +47,13 @@ class StageLoop:
 
     def run(self) -> None:
         labeller = self._labeller
-        try:
-            while labeller.wants(stage := len(labeller.results.stages)):
+        while labeller.wants(stage := len(labeller.results.stages)):
+            with with_advice(self._folder, self._settings, stage):
                 if stage and not labeller.has_answered(stage):
                     self._ask(stage)
                     if not labeller.has_answered(stage):
                         return
                 self._train_and_score(stage)
-        except SamplerError as error:
-            raise InputError(f"cannot use the picks of {self._settings.sampler}: {error}") from error
-        except torch.OutOfMemoryError as error:
-            advice = "a smaller source_batch and target_batch, with another --out, would need less"
-            raise MemoryError(f"{self._prepared.factory.device} has too little free memory ({advice})") from error
 
     @cached_property
     def _learner(self) -> Learner:
@@ -87,7 +83,10 @@ class StageLoop:
         folder, labeller = self._folder, self._labeller
         if not folder.questions(number):
             picking = Round(number, folder, self._prepared, labeller, self._outputs(), self._settings, self._progress)
-            picking.write(self._sampler)
+            try:
+                picking.write(self._sampler)
+            except SamplerError as error:
+                raise InputError(f"cannot use the picks of {self._settings.sampler}: {error}") from error
         if questions := folder.questions(number):
             folder.offer(number, "picks.csv", picks_csv(questions))
             labeller.ask(number, questions)
@@ -97,20 +96,14 @@ class StageLoop:
     @torch.no_grad()
     def _train_and_score(self, stage: int) -> None:
         labeller, pretrained = self._labeller, self._settings.comes_pretrained
-        try:
-            previous = self._outputs().predictions() if stage else None
-            if labeller.labels(stage) or not pretrained:
-                self._train(stage, schedule=max(stage, int(pretrained)))
-            outputs = self._outputs()
-            summary = labeller.score(outputs.predictions(), previous)
-            distances = domain_distances(self._dataset, self._learner.features, outputs.features)
-            labeller.results.stages[-1].domain_distances = distances
-            self._folder.finish_stage(self._learner.weights(self._known_classes), labeller.results)
-        except DivergenceError as error:
-            raise DivergenceError(
-                f"training diverged in stage {stage}: {error}. {self._folder.path} keeps every checkpoint from before "
-                f"that. Set a lower {'stage_lr' if stage or pretrained else 'pretrain_lr'} and use another --out."
-            ) from None
+        previous = self._outputs().predictions() if stage else None
+        if labeller.labels(stage) or not pretrained:
+            self._train(stage, schedule=max(stage, int(pretrained)))
+        outputs = self._outputs()
+        summary = labeller.score(outputs.predictions(), previous)
+        distances = domain_distances(self._dataset, self._learner.features, outputs.features)
+        labeller.results.stages[-1].domain_distances = distances
+        self._folder.finish_stage(self._learner.weights(self._known_classes), labeller.results)
         self._progress.say(f"Stage {stage}: {summary}")
 
     def _training_set(self, stage: int) -> TrainingSet:

@@ -2,14 +2,14 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from torch import Tensor
 
 from d3gu_ext.data.errors import InputError
 from d3gu_ext.data.progress import Progress
-from d3gu_ext.runs.folder import Manifest, RunFolder, is_run_folder
+from d3gu_ext.runs.folder import RunFolder
+from d3gu_ext.runs.manifest import Manifest
 from d3gu_ext.training.settings import Settings
 
 _OF_THE_MODEL = ("source", "recipe", "image_size", "bottleneck", "cosine_head")
@@ -50,7 +50,7 @@ class Origin:
         replaced = settings.recipe != "frozen" and settings.backbone == manifest.settings.backbone  # by these weights
         if backbone_hash != manifest.backbone_hash and not replaced:
             raise InputError(f"the backbone is not the one that {folder.path} has: its name or its weights differ")
-        stages = (folder.job_results() if manifest.job else folder.results()).stages
+        stages = folder.any_results().stages
         if manifest.job:
             taught = set(folder.ledger().labels)
         else:
@@ -73,9 +73,9 @@ class Origin:
 def find_origin(settings: Settings, own: RunFolder) -> Origin | None:
     if settings.from_run is None:
         return None
-    if is_run_folder(own.path) and own.has_model():
-        return Origin(own, own.manifest())
-    folder = RunFolder(Path(settings.from_run).expanduser())
+    if (manifest := own.begun()) and own.has_model():
+        return Origin(own, manifest)
+    folder = RunFolder(settings.from_run)
     manifest = folder.manifest()
     if not folder.has_model():
         raise InputError(f"{folder.path} has no model yet; run the command that started it again")

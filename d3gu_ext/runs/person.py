@@ -101,7 +101,7 @@ class Person:
 
     def ask(self, number: int, questions: Sequence[Question]) -> None:
         self._remember(audited=(question.sha256 for question in questions if question.purpose == "audit"))
-        if all(self._folder.round_file(number, name).exists() for name in FORMS):
+        if self._folder.has_forms(number):
             return
         paths, classes = self._dataset.paths(), self._dataset.classes
         batches = in_batches(preview, [paths[self._row_of[each.sha256]] for each in questions], size=32)

@@ -9,7 +9,7 @@ from torch import nn
 
 from d3gu_ext.data import ranks
 from d3gu_ext.data.dataset import Dataset
-from d3gu_ext.data.errors import InputError
+from d3gu_ext.data.errors import InputError, count
 from d3gu_ext.data.inspection import inspect_images
 from d3gu_ext.data.progress import Progress
 from d3gu_ext.runs.folder import RunFolder
@@ -39,6 +39,14 @@ def take_code(settings: dict[str, Any]) -> tuple[nn.Module | None, Sampler | Non
     if callable(sampler):
         settings["sampler"] = name_of(sampler)
     return module if isinstance(module, nn.Module) else None, sampler if callable(sampler) else None
+
+
+def check_picking(settings: Settings, dataset: Dataset) -> None:
+    pool = len(dataset.pool_rows())
+    if settings.stages and settings.budget > pool:
+        raise InputError(f"the budget of {settings.budget:,} is above the pool of {count(pool, 'target image')}")
+    if settings.subsample and settings.budget > settings.subsample:
+        raise InputError(f"the budget of {settings.budget:,} is above the subsample of {settings.subsample:,}")
 
 
 def prepare(

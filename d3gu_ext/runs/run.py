@@ -14,9 +14,11 @@ from d3gu_ext.labelling.answers import Source
 from d3gu_ext.labelling.ledger import Receipt
 from d3gu_ext.labelling.names import ClassNames
 from d3gu_ext.labelling.records import DISPUTED, Label, Question
-from d3gu_ext.report.results import JobResults, Results
-from d3gu_ext.runs.folder import FORMS, Job, Manifest, RunFolder
+from d3gu_ext.report.results import JobResults, Results, is_finished
+from d3gu_ext.runs.files import require_writable
+from d3gu_ext.runs.folder import RunFolder
 from d3gu_ext.runs.intake import folders_of, take_in, without_classes
+from d3gu_ext.runs.manifest import Job, Manifest, adjustable
 from d3gu_ext.training.settings import parse_settings
 
 if TYPE_CHECKING:
@@ -59,7 +61,7 @@ class Run:
         """Trains on the source and on any `labels`, and writes round 1. `settings` are as for `experiment`."""
         from d3gu_ext.runs import jobs
 
-        folder, progress = RunFolder(Path(out).expanduser()), Progress(quiet)
+        folder, progress = RunFolder(out), Progress(quiet)
         job = _changed(Job(data=str(_absolute(data))), validation, audit)
         sources = [labels] if isinstance(labels, str | Path | Mapping) else labels
         config = Path(config).expanduser() if config else None
@@ -84,7 +86,7 @@ class Run:
         `data` and `backbone` say where the data folder and a weights file are now. A backbone or a sampler that is
         your own code must be given again, since a run folder is never trusted to name code.
         """
-        run_folder = RunFolder(Path(folder).expanduser())
+        run_folder = RunFolder(folder)
         run_folder.manifest()
         options = {"backbone": backbone, "sampler": sampler, "device": device}
         return cls(run_folder, _absolute(data) if data else None, options, Progress(quiet))
@@ -100,7 +102,7 @@ class Run:
     @property
     def results(self) -> JobResults | Results:
         """What `results.json` holds."""
-        return self._folder.job_results() if self._folder.manifest().job else self._folder.results()
+        return self._folder.any_results()
 
     @property
     def round(self) -> int:
@@ -121,11 +123,16 @@ class Run:
 
     @property
     def is_ready(self) -> bool:
-        """Whether the model has seen every stored answer, and the next round is written if there is one."""
-        stages = self._folder.job_results().stages
-        if not stages or stages[-1].revision < self._folder.ledger().revision:
+        """Whether the model has seen every stored answer, and the next round is written if there is one.
+
+        For an experiment, whether it is finished.
+        """
+        results = self.results
+        if isinstance(results, Results):
+            return is_finished(self._folder.manifest().settings, results)
+        if not results.stages or results.stages[-1].revision < self._folder.ledger().revision:
             return False
-        return not stages[-1].askable or all(self._folder.round_file(self.round, name).exists() for name in FORMS)
+        return not results.stages[-1].askable or self._folder.has_forms(len(results.stages))
 
     @ranks.joined()
     def add_labels(
@@ -146,14 +153,16 @@ class Run:
             folders = folders_of(self._located(manifest), settings)
             classes = ClassNames(folders.classes(manifest.classes), add_classes).names
             ledger, receipt = take_in(self._folder, folders, classes, sources, self._folder.questions(self.round))
-            kept = without_classes(classes, drop_classes, folders, ledger) if drop_classes else classes
-            if classes != manifest.classes:  # first, so that a kill leaves no label without its class
-                self._folder.save_manifest(manifest.model_copy(update={"classes": classes}))
-                self._progress.say(f"New classes: {some(classes[len(manifest.classes) :])}")
+            dropping = manifest.not_yet_dropped(drop_classes)
+            kept = without_classes(classes, dropping, folders, ledger) if dropping else classes
+            if new := classes[len(manifest.classes) :]:  # first, so that a kill leaves no label without its class
+                manifest.classes = classes
+                self._folder.save_manifest(manifest)
+                self._progress.say(f"New classes: {some(new)}")
             self._folder.save_ledger(ledger)
-            if kept != classes:  # last, for the same reason
-                self._folder.save_manifest(self._folder.with_classes(self._folder.manifest(), kept))
-                self._progress.say(f"Dropped classes: {some(sorted({*classes} - {*kept}))}")
+            if dropping:  # last, for the same reason
+                self._folder.save_manifest(manifest.keeping(kept, self.round))
+                self._progress.say(f"Dropped classes: {some(dropping)}")
         if sources:
             self._progress.say(str(receipt))
         return receipt
@@ -167,14 +176,15 @@ class Run:
         validation: str | Path | Literal[False] | None = None,
         audit: int | None = None,
         skip_broken: bool | None = None,
+        **settings: Any,
     ) -> None:
         """Trains on what is new and writes the next round. The arguments hold for later rounds too.
 
-        `validation=False` drops the validation folder.
+        `validation=False` drops the validation folder. `settings` may change the rates, batches and `stage_steps`.
         """
         from d3gu_ext.runs import jobs
 
-        options = _given(self._options | {"budget": budget, "targets": targets, "skip_broken": skip_broken})
+        settings = adjustable(settings) | {"budget": budget, "targets": targets, "skip_broken": skip_broken}
         with self._folder.lock():
             manifest = self._folder.manifest()
             job = _changed(self._located(manifest), validation, audit)
@@ -183,7 +193,7 @@ class Run:
                     f"the validation folder is no longer at {Path(job.data, job.validation)}; say where it is with "
                     "--validation, or go on with --no-validation"
                 )
-            jobs.advance(self._folder, manifest, job, options, self._progress)
+            jobs.advance(self._folder, manifest, job, _given(self._options | settings), self._progress)
 
     def predict(
         self, images: str | Path, *, out: str | Path | None = None, skip_broken: bool = False
@@ -191,14 +201,14 @@ class Run:
         """The class and confidence of an image, or of each one below a folder, also written to the CSV file `out`."""
         from d3gu_ext.runs.prediction import predict
 
-        out = Path(out).expanduser() if out else None
+        out = _writable(out) if out else None
         return predict(self._trained_model, Path(images).expanduser(), out, skip_broken, self._progress)
 
     def export(self, out: str | Path) -> None:
         """Writes the last stage's model as an ONNX file."""
         from d3gu_ext.runs.export import export
 
-        export(self._trained_model, Path(out).expanduser())
+        export(self._trained_model, _writable(out))
 
     def _trained_model(self) -> TrainedModel:
         from d3gu_ext.runs.trained import load_model
@@ -236,6 +246,11 @@ def _changed(job: Job, validation: str | Path | Literal[False] | None, audit: in
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
+
+
+def _writable(out: str | Path) -> Path:
+    require_writable(path := Path(out).expanduser())
+    return path
 
 
 def _absolute(path: str | Path) -> Path:

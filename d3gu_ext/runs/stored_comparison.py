@@ -1,4 +1,4 @@
-"""The grid of a comparison, worked out from the runs in its folder, whichever commands made them."""
+"""The folder of a comparison, and its grid as worked out from the runs in it, whichever commands made them."""
 
 import math
 import re
@@ -9,11 +9,37 @@ from typing import NamedTuple
 
 from d3gu_ext.data.tree import subfolders
 from d3gu_ext.report.comparison import Comparison, Task, Variant
-from d3gu_ext.report.experiment_page import is_finished
 from d3gu_ext.report.page import as_number, as_typed
-from d3gu_ext.report.results import Results
-from d3gu_ext.runs.folder import FREE_SETTINGS, RunFolder, is_run_folder
+from d3gu_ext.report.results import Results, is_finished
+from d3gu_ext.runs.folder import RunFolder
+from d3gu_ext.runs.manifest import FREE_SETTINGS
+from d3gu_ext.runs.out_folder import OutFolder, is_run_folder
 from d3gu_ext.training.settings import Settings
+
+
+class ComparisonFolder(OutFolder):
+    def is_begun(self) -> bool:
+        return self.inside("pretraining").is_dir()
+
+    def pretraining(self, name: str) -> RunFolder:
+        return RunFolder(self.inside(f"pretraining/{name}"))
+
+    def run(self, name: str) -> RunFolder:
+        return RunFolder(self.inside(f"runs/{name}"))
+
+    def pretrainings(self) -> defaultdict[tuple[str, ...], list[RunFolder]]:
+        """By their source and targets."""
+        by_domains = defaultdict(list)
+        for folder in self._below("pretraining"):
+            by_domains[_domains(folder.manifest().settings)].append(folder)
+        return by_domains
+
+    def runs(self) -> list[RunFolder]:
+        return self._below("runs")
+
+    def _below(self, part: str) -> list[RunFolder]:
+        names = [entry.name for entry in subfolders(self.inside(part))] if self.inside(part).is_dir() else []
+        return [RunFolder(path) for name in names if is_run_folder(path := self.inside(f"{part}/{name}"))]
 
 
 class StoredComparison(NamedTuple):
@@ -29,12 +55,11 @@ class _Run(NamedTuple):
 
     @property
     def domains(self) -> tuple[str, ...]:
-        return self.settings.source, *(self.settings.targets or [])
+        return _domains(self.settings)
 
 
 def read_comparison(path: Path) -> StoredComparison:
-    folders = subfolders(path / "runs") if (path / "runs").is_dir() else []
-    started = [_read(RunFolder(folder)) for folder in folders if is_run_folder(folder)]
+    started = [*map(_read, ComparisonFolder(path).runs())]
     runs = [run for run in started if is_finished(run.settings, run.results)]
     if not runs:
         return StoredComparison(Comparison([]), {}, len(started))
@@ -54,6 +79,10 @@ def read_comparison(path: Path) -> StoredComparison:
     shared = {name: value for name, value in shared.items() if getattr(runs[0].settings, name) is not None}
     shared["seeds"] = as_typed(sorted({run.settings.seed for run in runs}))
     return StoredComparison(Comparison(variants), shared, len(started) - len(runs))
+
+
+def _domains(settings: Settings) -> tuple[str, ...]:
+    return settings.source, *(settings.targets or [])
 
 
 def _read(folder: RunFolder) -> _Run:
