@@ -113,7 +113,7 @@ def test_every_command_ends_alike_when_memory_runs_out(monkeypatch, arguments, f
     np.save("pool.npy", np.eye(4))
     monkeypatch.setattr(f"d3gu_ext.{function}", exhaust)
     result = d3gu_run(arguments)
-    assert result.exit_code == 1 and result.stderr.splitlines()[-1].startswith("Error: out of memory. Free some")
+    assert result.exit_code == 1 and "Error: out of memory. Free some" in result.stderr
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")

@@ -105,7 +105,10 @@ def _stages(run: Planned, out: ComparisonFolder, pretraining: RunFolder, progres
     stored, results = check_settings(folder, settings), folder.results()
     pretrained_on = pretraining.manifest().model_dump(exclude={"settings"})
     same_input = stored and stored.model_dump(exclude={"settings"}) == pretrained_on
-    if not (same_input and len(results.stages) > settings.stages):
+    if same_input and len(results.stages) > settings.stages:
+        with folder.lock():
+            folder.tidy(len(results.stages))
+    else:
         results = run_experiment(
             folder, run.dataset, settings, progress, module=run.module, sampler=run.sampler, pretrained=pretraining
         )
