@@ -24,8 +24,8 @@ SETTINGS = {name: value for name, value in QUICK.items() if name not in ("stage_
 SETTINGS |= {"backbone": nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()), "stages": 1, "quiet": True}
 
 
-def experiment(root, out, **settings):
-    return d3.experiment(root / "data", out=root / out, source="studio", **SETTINGS | settings)
+def experiment(root, out, data="data", **settings):
+    return d3.experiment(root / data, out=root / out, source="studio", **SETTINGS | settings)
 
 
 def start(root, out="job", recipe="finetune", **arguments):
@@ -74,10 +74,13 @@ def write_archive(version, root):
     run.advance()
     set_data_folder(run.folder, "data")
     compare(root)
+    shutil.copytree(root / "data/studio", root / "nested data/studio")
+    shutil.copytree(root / "data/shop", root / "nested data/shop/train/train")  # which 0.1.0 took for a class
+    experiment(root, "nested", "nested data", stages=0)
     shutil.make_archive(str(STORED / f"released-{version}"), "xztar", root, owner="root", group="root")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, without_bf16():
-        os.environ["D3GU_CACHE"] = f"{folder}/cache"
+        os.environ["D3GU_CACHE"] = f"{folder}/stored cache"
         write_archive(sys.argv[1], Path(folder))

@@ -55,8 +55,13 @@ def test_a_job_keeps_its_round_and_its_settings(root):
     assert settings.items() >= ({"propagation": False} | begun["settings"]).items()
 
 
-@pytest.mark.parametrize("version", ["0.2.0"])
+def test_an_experiment_reads_its_folders_as_it_first_did(version, root, capsys):
+    assert len(released.experiment(root, "nested", "nested data", quiet=False).stages) == 2
+    assert ("from picks alone: train" in capsys.readouterr().err) == (version == "0.1.0")
+
+
 def test_an_answered_job_keeps_its_labels_its_audit_and_its_cache(root, cache):
+    (root / "stored cache").rename(cache)
     run = d3.Run.open(root / "answered job", backbone=released.SETTINGS["backbone"])
     labels, encoded, stages = run.labels, files_in(cache), run.results.stages
     run.advance()

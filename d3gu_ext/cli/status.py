@@ -44,11 +44,7 @@ def _state(run: "Run", results: "JobResults") -> Iterator[str]:
     if not (last.audit_size or last.validation):
         size = min(50, last.images // 2)
         yield f"Accuracy is unknown. To measure it, continue with --audit {size} or --validation DIR."
-    elif last.audit and last.audit.images < last.audit_size:
-        yield (
-            f"Only {last.audit.images:,} of {count(last.audit_size, 'audit image')} have a class. "
-            "If the others are harder, the audit's accuracy is too high."
-        )
+    yield from last.audit_warnings()
 
 
 def _next_steps(run: "Run") -> Iterator[str]:
