@@ -92,7 +92,7 @@ class Pictures:
 
     @cached_property
     def _by_uploaded_name(self) -> dict[str, list[str]]:
-        index = defaultdict(list)
+        index: dict[str, list[str]] = defaultdict(list)
         for name, paths in self._by_file_name.items():
             index[_as_uploaded(name)] += paths
         return index
