@@ -4,6 +4,7 @@ test_disruptions.py takes a few trials, and scripts/disrupt.py all. Each runs in
 """
 
 import errno
+import importlib
 import itertools
 import json
 import os
@@ -209,6 +210,8 @@ def _labels(files):
 
 def unbroken_steps(story, folder):
     """Tells a story in `folder`, as a person would who labels every round."""
+    for module in ("runs.jobs", "runs.comparisons", "runs.prediction", "runs.gathering", "data.strong"):
+        importlib.import_module(f"d3gu_ext.{module}")  # once, and not in every fork
     settings, commands = STORIES[story]
     data, log = write_domains(folder / "my data"), folder.with_name("changes.json")
     settings = QUICK | {"checkpoint_minutes": 0, "pretrain_steps": 4, "stage_steps": 3} | settings

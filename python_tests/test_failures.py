@@ -68,7 +68,7 @@ def test_a_job_that_runs_out_of_memory_goes_on_with_smaller_batches(monkeypatch)
     def take_step(trainer, take=Trainer.take_step):
         return torch.empty(2**60) if trainer._settings.source_batch > 4 else take(trainer)
 
-    start(DATA, RUN).add_labels({"shop/red/02.png": "red"})
+    start(DATA, RUN, recipe="finetune").add_labels({"shop/red/02.png": "red"})
     monkeypatch.setattr(Trainer, "take_step", take_step)
     assert "Round 2 asks" in follow(d3gu_run(f"continue '{RUN}'")).stdout
     assert "cannot set seed; it can set pretrain_lr" in d3gu_run(f"continue '{RUN}' --set seed=1").stderr

@@ -7,7 +7,6 @@ python_tests/disruptions.py has the stories, and what must hold after each trial
 
 import argparse
 import contextlib
-import importlib
 import os
 import random
 import signal
@@ -35,8 +34,11 @@ def trials(step: Step, moments: int, every: int, chance: random.Random) -> Itera
         return chance.uniform(0, step.seconds)
 
     for change in range(chance.randrange(every), len(step.changes), every):
-        yield "kill at a change", [signal_at(change)]
-        yield "disk full at a change", [disk_full_at(change)]
+        kind, path = step.changes[change]
+        if kind != "sync" or path.endswith((".partial", ".bin")):  # a kill cannot tell whether a folder was synced
+            yield "kill at a change", [signal_at(change)]
+        if kind != "remove":
+            yield "disk full at a change", [disk_full_at(change)]
     for _ in range(moments):
         yield "kill at random, thrice", [signal_after(moment() / share) for share in (1, 2, 2)]
     for _ in range(moments // 2):
@@ -73,8 +75,6 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=1, help="take only every so many of the changes")
     parser.add_argument("--small-disk", type=Path, help="a file system of some 30 MB to fill, in place of other faults")
     arguments = parser.parse_args()
-    for module in ("torch._dynamo", "d3gu_ext.runs.jobs", "d3gu_ext.runs.comparisons", "d3gu_ext.runs.deployment"):
-        importlib.import_module(module)  # once, and not in every fork
 
     stops: Counter[str] = Counter()
     failures = 0

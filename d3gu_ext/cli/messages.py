@@ -21,6 +21,8 @@ def plain_errors() -> Iterator[None]:
         _stop(str(error), 2)
     except DivergenceError as error:
         _stop(str(error), 1)
+    except BrokenPipeError:  # as after `| head`, which Typer ends quietly
+        raise
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
         _stop(f"{cause}. Put that right, and run the same command again.", 1)
