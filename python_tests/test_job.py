@@ -84,12 +84,12 @@ def test_a_job_goes_on_elsewhere_with_its_images_renamed(data, tmp_path, out, mo
     run = start(data, out, validation=data / "held-back")
     labelled = run.picks[0].path
     file = shutil.copy(fill_in(run, ["red"]), tmp_path)
-    data, out = shutil.move(data, tmp_path / "there"), shutil.move(out, tmp_path / "that")
+    data, out = shutil.move(data, tmp_path / "there/unpacked"), shutil.move(out, tmp_path / "that")
     (data / labelled).rename(data / "street/renamed.jpg")
     monkeypatch.setenv("D3GU_CACHE", str(tmp_path / "another cache"))
     with pytest.raises(InputError, match=r"no longer at .* --data"):
         d3.Run.open(out).add_labels(file)
-    run = d3.Run.open(out, data=data)
+    run = d3.Run.open(out, data=tmp_path / "there")
     run.add_labels(file)
     run.advance()
     d3.Run.open(out).advance()  # the new place is remembered

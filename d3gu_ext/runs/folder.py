@@ -1,4 +1,4 @@
-"""The run folder: the one place that knows its files. docs/experiments.md and docs/labelling.md describe them."""
+"""The run folder: the one place that knows its files. docs/run-folder.md describes them."""
 
 from __future__ import annotations
 

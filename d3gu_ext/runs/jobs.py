@@ -123,7 +123,7 @@ def _run(
     person = Person(folder, prepared.dataset, prepared.hashes, settings, job.audit)
     stages = len(person.results.stages)
     folder.tidy(stages)
-    for note in person.notes():
+    for note in person.roles.notes():
         progress.say(note)
     if stages and not person.has_answered(stages):
         progress.say("No answer and no image is new, so there is nothing to train.")

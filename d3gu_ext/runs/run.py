@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from d3gu_ext.data import ranks
+from d3gu_ext.data.domains import unpacked
 from d3gu_ext.data.errors import InputError, some
 from d3gu_ext.data.progress import Progress
 from d3gu_ext.data.tree import require_folder
@@ -222,9 +223,12 @@ class Run:
 
     def _located(self, manifest: Manifest) -> Job:
         job = self._job(manifest)
-        if self._data is None and not Path(job.data).is_dir():
+        if self._data:
+            moved = unpacked(self._data, self._folder.is_for_runs, manifest.settings.source)
+            return job.model_copy(update={"data": str(moved)})
+        if not Path(job.data).is_dir():
             raise InputError(f"the data folder is no longer at {job.data}; say where it is with --data")
-        return job.model_copy(update={"data": str(self._data or job.data)})
+        return job
 
 
 def _changed(job: Job, validation: str | Path | Literal[False] | None, audit: int | None) -> Job:
