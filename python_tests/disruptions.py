@@ -8,6 +8,7 @@ import importlib
 import itertools
 import json
 import os
+import re
 import resource
 import shlex
 import shutil
@@ -187,7 +188,9 @@ class Step:
             assert ending.said.endswith(f"again:\n  d3gu-run {self.command}\n"), ending.said
         elif ending.status > 0:
             [error] = [line for line in ending.said.splitlines() if line.startswith("Error: ")]
-            assert ending.said.endswith(f"{error}\n") and any(name in error for name in (RUN, "cache", "new", "model"))
+            assert ending.said.endswith(f"{error}\n") and re.match(r"Error: \S.*: |Error: the cache", error), (
+                ending.said
+            )
 
     def check_readers(self):
         """Each gives its result, or says that the command must be run again."""

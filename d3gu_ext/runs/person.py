@@ -46,10 +46,9 @@ class Person:
         return np.array([row for row in self.roles.trained if row not in self.roles.answers], dtype=np.int64)
 
     def standing_questions(self) -> dict[int, Purpose]:
-        disputes: dict[int, Purpose] = {
-            row: "dispute" for row in self.roles.trained if self.roles.answers.get(row) == DISPUTED
-        }
-        return disputes | {row: "audit" for row in self.roles.audit if self.roles.answers.get(row) in (None, DISPUTED)}
+        answers = self.roles.answers
+        disputes: dict[int, Purpose] = {row: "dispute" for row in self.roles.trained if answers.get(row) == DISPUTED}
+        return disputes | {row: "audit" for row in self.roles.audit if answers.get(row) in (None, DISPUTED)}
 
     def has_answered(self, number: int) -> bool:
         return self.results.stages[number - 1].digest != self._digest
