@@ -127,6 +127,15 @@ def test_badge_covers_every_tight_cluster(form):
     assert sorted((problem.select("badge", 25, form).indices % 25).tolist()) == list(range(25))
 
 
+@pytest.mark.parametrize("dim", [2, 3, 8])
+def test_badge_ends_when_only_copies_are_left(form, dim):
+    for seed in range(6):
+        problem = Problem(rows=5, dim=dim)
+        problem.features = problem.features.repeat(3, 1)[:11]
+        picks = problem.select("badge", 10, form, seed=seed).indices
+        assert len(picks.unique()) == 10 and len((picks[:5] % 5).unique()) == 5
+
+
 @pytest.mark.parametrize("gap", [14, 52])
 def test_badge_tells_confident_rows_apart_from_copies_of_unsure_ones(gap):
     classifier = nn.Linear(16, 5, bias=False)

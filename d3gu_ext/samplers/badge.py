@@ -39,7 +39,8 @@ def badge(pool: Pool, budget: int) -> Selection:
         if len(picks) < budget and len(accepted) < count / 64:  # the bounds are too loose, as among near copies
             everything = torch.arange(len(bound), device=bound.device)
             parts = (everything[some] for some in chunks(len(bound), picks.width, bound.device))
-            bound = torch.cat([_Embeddings.of(pool, part).nearest_distance(picks) for part in parts])
+            # A copy's distance is rounding, which differs with the batch. A bound that could rise might never settle.
+            bound = bound.minimum(torch.cat([_Embeddings.of(pool, part).nearest_distance(picks) for part in parts]))
     return Selection(pool.topped_up(picks.rows, budget), lengths.to(working_dtype(pool.features)))
 
 
