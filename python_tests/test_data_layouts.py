@@ -101,7 +101,10 @@ def test_lists_may_omit_the_images_folder_and_name_their_classes(tmp_path):
 
 def test_text_files_that_are_not_used_are_reported(tmp_path):
     write(tmp_path, ["0.png", "1.png"], s="0.png 0\n", t_train="1.png 1\n", t_val="1.png 1\n", notes="from 2019\n")
-    assert find_dataset(tmp_path, "s").notes == ["Left out t_val.txt.", "Left out notes.txt: not a list of images."]
+    assert find_dataset(tmp_path, "s").notes == [
+        "Left out 1 text file without lines of an image's path and then a label: notes.txt",
+        "Left out 1 list neither trained on nor scored: t_val.txt",
+    ]
 
 
 def test_classes_come_from_all_lists_and_test_images_stay_out_of_the_pool(tmp_path):
@@ -125,6 +128,7 @@ def test_classes_come_from_all_lists_and_test_images_stay_out_of_the_pool(tmp_pa
         ({"t": "2.png 0\n", "classes": "a\nb\na\n"}, "more than once: a"),
         ({"t": "1.png 1\n"}, r"1\.png is listed in two domains, s and t"),
         ({"t": "far/9.png 0\n"}, r"t\.txt lists images that are not in .* far/9\.png"),
+        ({"t": "0 2.png\n"}, r"no target domain.*\n.*path and then a label: t\.txt"),
         ({"t": "2.png 0\n", "u": ""}, "domain u has no images"),
         ({"t_test": "2.png 0\n"}, "domain t has no training list"),
         ({"t_train": "2.png 0\n", "t_test": "2.png 1\n"}, "another in its test list"),

@@ -2,20 +2,27 @@
 
 import json
 import re
+import warnings
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from image_folders import CLASSES, write_domains
+from safetensors.torch import save_file
 
+from d3gu_ext.data.arrays import map_array
 from d3gu_ext.data.domains import find_dataset
 from d3gu_ext.data.errors import InputError
 from d3gu_ext.labelling.answers import check, read_entries
 from d3gu_ext.labelling.names import ClassNames
 from d3gu_ext.labelling.pictures import Pictures
 from d3gu_ext.training.settings import parse_settings
+from d3gu_ext.training.stored_heads import read_heads
 
 IMAGES = ["t/blue/00.png", "t/green/01.png"]
 CHOICE = {"type": "choices", "value": {"choices": ["blue"]}}
@@ -83,6 +90,23 @@ def test_an_edited_file_gives_a_result_or_our_own_error(root, name, data):
     edits = data.draw(st.lists(st.tuples(places, pieces, st.booleans()), min_size=1, max_size=3))
     with suppress(InputError):
         read(root, name, edited(name, edits))
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.safetensors", "heads.safetensors", "heads.pth"])
+def test_a_damaged_file_of_numbers_gives_a_result_or_our_own_error(tmp_path, name):
+    file, weight = tmp_path / name, torch.ones(3, 4)
+    {
+        ".npy": lambda: np.save(file, weight.numpy()),
+        ".safetensors": lambda: save_file({"classifier.weight": weight}, file),
+        ".pth": lambda: torch.save({"net": {"head.fcs.0.weight": weight}, "discriminator": {}}, file),
+    }[file.suffix]()
+    read = partial(read_heads, with_discriminator=True) if name.startswith("heads") else partial(map_array, name="x")
+    read(file)
+    whole = file.read_bytes()
+    for place in range(0, min(len(whole), 300), 2):
+        file.write_bytes(whole[:place] + b"\xe9(" + whole[place + 2 :])
+        with suppress(InputError), warnings.catch_warnings(action="ignore"):
+            read(file)
 
 
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 12))

@@ -238,6 +238,27 @@ def test_a_class_folder_whose_name_is_no_text_can_be_run(tmp_path, out):
     assert len(d3.experiment(data, out=out, **QUICK).stages) == 3
 
 
+def test_incomplete_lists_are_named_before_training_and_score_without_nan(tmp_path, out):
+    data = write_domains(tmp_path / "data", studio=3, t=6)
+    (data / "studio.txt").write_text("studio/blue/00.png 0\nstudio/red/02.png 2")
+    (data / "t_train.txt").write_text("t/blue/00.png 0\nt/red/02.png 2\nt/red/05.png 2\nt/red/gone.png 2")
+    (data / "t_test.txt").write_text("t/blue/03.png 0\nt/green/01.png 1")
+    with pytest.raises(InputError, match=r"t/red/gone\.png: No such file"):
+        d3.experiment(data, out=out, **QUICK)
+    assert not out.exists()
+    stages = d3.experiment(data, out=out, **QUICK | {"skip_broken": True, "stages": 1}).stages
+    assert d3.Run.open(out).classes == ["0", "1", "2"] and {stage.accuracy for stage in stages} <= {0, 50}
+    assert "t/red/gone.png" not in stages[1].picks
+
+
+def test_a_name_cannot_steer_the_terminal(tmp_path, out, capsys):
+    data = write_domains(tmp_path / "data", **{"studio": 3, "[red]a\x1b[2J": 3})
+    with pytest.raises(InputError, match=r"give \[red\]a\\x1b\[2J, studio"):
+        find_dataset(data, "shop")
+    d3.experiment(data, out=out, **QUICK | {"stages": 0})
+    assert "Target [red]a\\x1b[2J: 3 images" in capsys.readouterr().err
+
+
 def test_released_runs_go_on_without_the_heif_images_that_they_left_out(tmp_path, capsys):
     root = released.unpack(tmp_path)
     write_image(root, "data/shop/yellow/1.heic")

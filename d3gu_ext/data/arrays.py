@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 import safetensors
@@ -27,7 +28,7 @@ def map_array(path: Path, name: str) -> Tensor:
         raise
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from error
-    except (ValueError, TypeError, safetensors.SafetensorError) as error:
+    except (ValueError, TypeError, SyntaxError, TokenError, safetensors.SafetensorError) as error:
         raise InputError(f"{path} is not a whole {path.suffix} file of numbers: {error}") from error
 
 

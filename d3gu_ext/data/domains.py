@@ -8,7 +8,7 @@ from d3gu_ext.data.dataset import SOURCE, Dataset, Sample
 from d3gu_ext.data.errors import InputError, listing, some
 from d3gu_ext.data.folders import read_folders
 from d3gu_ext.data.layout import Known, Reading, Split, left_out
-from d3gu_ext.data.lists import find_lists, read_lists
+from d3gu_ext.data.lists import find_lists, no_lists, read_lists
 from d3gu_ext.data.spelling import as_found, folded
 from d3gu_ext.data.tree import Ignore, copies_in, files_below, folders_with_images, require_folder, subfolders
 
@@ -32,6 +32,7 @@ def find_dataset(
     root, folder = _images_and_lists(root if source_free or lists else unpacked(root, ignore, source), lists)
     notes: list[str] = []
     listed = list(find_lists(folder)) if source_free or lists else _listed(folder, source, notes)
+    notes += no_lists(folder) if listed else []
     found = listed or _domain_folders(root, ignore, [source, *(targets or ())], notes if targets is None else [])
     where = f"the list files in {folder}" if listed else f"the folders in {root}"
     domains = choose_domains(found, source, targets, where, source_free, notes)
@@ -71,7 +72,7 @@ def choose_domains(
     chosen = [source, *([name for name in found if name != source] if targets is None else named)]
     for name in chosen:
         if name not in found and not (source_free and name == source):
-            raise InputError(f"unknown domain {name!r}; {where} give {some(found, 30) or 'no domains'}")
+            raise InputError(f"unknown domain {name!r}; {where} give {some(found, 30) or 'no domains'}{listing(notes)}")
         if chosen.count(name) > 1:
             raise InputError(f"domain {name} is named twice among the source and the targets")
     if len(chosen) < 2:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from d3gu_ext.data.errors import InputError, some
-from d3gu_ext.data.layout import Known, Labels, Reading, Split
+from d3gu_ext.data.layout import Known, Labels, Reading, Split, left_out
 from d3gu_ext.data.list_paths import locator
 from d3gu_ext.data.text import read_lines, read_text
 from d3gu_ext.data.tree import IMAGE_SUFFIXES, visible
@@ -34,6 +34,13 @@ def find_lists(folder: Path) -> ListFiles:
     return {name: parts for name, parts in files.items() if name in lists | empty}
 
 
+def no_lists(folder: Path) -> list[str]:
+    """A note on the text files that are no lists."""
+    lists = {path for parts in find_lists(folder).values() for path in parts.values()}
+    others = [path.name for path in _text_files(folder) if path not in lists]
+    return left_out(others, "text file", "without lines of an image's path and then a label")
+
+
 def read_lists(root: Path, folder: Path, domains: Sequence[str], known: Known) -> Reading:
     """The lists in `folder`, of images in `root`. Classes are the lines of `classes.txt`, or else the labels used."""
     files, names = find_lists(folder), _class_names(folder / _CLASSES)
@@ -55,10 +62,8 @@ def read_lists(root: Path, folder: Path, domains: Sequence[str], known: Known) -
                 f"domain {domain} has no training list: add {domain}_train.txt or {domain}.txt to {folder}"
             )
         reading.domains[domain] = Split(labels(train, domain), labels(test, domain) if test else None)
-        reading.notes += [f"Left out {path.name}." for path in files[domain].values() if path not in (train, test)]
-    lists = {path for parts in files.values() for path in parts.values()}
-    others = [path for path in _text_files(folder) if path not in lists]
-    reading.notes += [f"Left out {path.name}: not a list of images." for path in others]
+        unused = [path.name for path in files[domain].values() if path not in (train, test)]
+        reading.notes += left_out(unused, "list", "neither trained on nor scored")
     reading.classes = names or sorted(reading.labels_in_use(), key=int)
     return reading
 

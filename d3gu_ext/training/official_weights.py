@@ -1,6 +1,5 @@
 """The checkpoints of the official D³GU code, under the names that our model gives its weights."""
 
-import pickle
 from pathlib import Path
 from typing import Any
 
@@ -30,10 +29,11 @@ def read_official(path: Path) -> dict[str, Tensor]:
     try:
         with torch.serialization.safe_globals(_ARRAY_PARTS):
             saved = torch.load(path, map_location="cpu", weights_only=True)
-        theirs = {f"{part}.{name}": value for part in ("net", "discriminator") for name, value in saved[part].items()}
+        parts = {part: saved[part].items() for part in ("net", "discriminator")}
+        theirs = {f"{part}.{name}": value.detach() for part, weights in parts.items() for name, value in weights}
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, AttributeError) as error:
+    except Exception as error:  # unpickling a damaged file raises many types
         raise InputError(
             f"{path} is not a checkpoint of the official D³GU code, which holds the weights `net` and `discriminator` "
             "and no pickled objects"
