@@ -1,6 +1,6 @@
 """The optimiser of one stage, with its schedule."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import torch
@@ -51,6 +51,7 @@ class Optimiser:
     def _update(self, names: list[str], rate: float) -> None:
         optimiser, weights = self._settings.optimiser, [self._weights[name] for name in names]
         kept = [[self.state[f"{kind}.{name}"] for name in names] for kind in _KEPT_PER_WEIGHT[optimiser]]
+        update: Callable[..., None]
         if optimiser == "sgd":
             update = partial(sgd, momentum=0.9, dampening=0, nesterov=self._nesterov, fused=True)
         elif optimiser == "adam":
