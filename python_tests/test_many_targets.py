@@ -9,7 +9,7 @@ import d3gu_ext as d3
 from d3gu_ext.training import recipes
 
 OPEN = {name: value for name, value in QUICK.items() if name not in ("source", "target_batch", "labelled_batch")}
-OPEN |= {"pretrain_steps": 2, "stage_steps": 2, "stages": 1}
+OPEN |= {"pretrain_steps": 2, "stage_steps": 2, "stages": 1, "recipe": "finetune"}
 
 
 @pytest.fixture
@@ -23,7 +23,8 @@ def batches_of(run):
 
 
 @pytest.mark.parametrize(
-    ("given", "expected"), [({}, (20, 5)), ({"target_batch": 32}, (32, 8)), ({"recipe": "paper"}, (32, 8))]
+    ("given", "expected"),
+    [({}, (20, 5)), ({"target_batch": 32}, (32, 8)), ({"recipe": "paper"}, (32, 8)), ({"recipe": "frozen"}, (32, 8))],
 )
 def test_eight_targets_share_the_images_of_five(data, out, given, expected):
     for stages in (0, 1):
@@ -38,7 +39,7 @@ def test_a_run_and_a_comparison_keep_the_batches_that_they_began_with(data, tmp_
         return files_in(tmp_path / "table")
 
     with monkeypatch.context() as formerly:
-        formerly.setattr(recipes, "_MOST_FULL_BATCHES", 1000)
+        formerly.setattr(recipes, "_MOST_FULL_BATCHES", {"finetune": 1000})
         table = run_both(stages=0)
     assert run_both(stages=1) == table
     assert batches_of(tmp_path / "run") == (32, 8)

@@ -20,7 +20,9 @@ _FEWEST_STEPS = {"frozen": (400, 120), "finetune": (1000, 400)}  # in pretrainin
 # the paper's 4, which spreads the sampler's weight more widely, picks better.
 _FEWEST_STEPS_WITH_PROPAGATION = 200
 _FROZEN_WITH_PROPAGATION = {"stage_lr": 0.015, "beta": 2.0}
-_MOST_FULL_BATCHES = 5  # more targets share as many images, or a step's time and memory would grow with their number
+# More targets share as many images, or a step's time and memory would grow with their number. Small batches cost a
+# little accuracy, so features, which are cheap, get more.
+_MOST_FULL_BATCHES = {"frozen": 20, "finetune": 5}
 
 
 @dataclass(frozen=True)
@@ -98,8 +100,8 @@ def _scheduled(settings: Settings, benchmark: Benchmark | None, dataset: Dataset
 
 
 def _shared_batches(settings: Settings, targets: int) -> dict[str, int]:
-    sizes = settings.model_dump(include={"target_batch", "labelled_batch"})
-    return {name: min(size, math.ceil(size * _MOST_FULL_BATCHES / targets)) for name, size in sizes.items()}
+    sizes, full = settings.model_dump(include={"target_batch", "labelled_batch"}), _MOST_FULL_BATCHES[settings.recipe]
+    return {name: min(size, math.ceil(size * full / targets)) for name, size in sizes.items()}
 
 
 def _published_schedule(benchmark: Benchmark | None, dataset: Dataset, epoch: int) -> dict[str, int]:
