@@ -185,7 +185,7 @@ class Step:
     def _check_words(self, ending):
         assert "Traceback" not in ending.said, ending.said
         if ending.status > 128:
-            assert ending.said.endswith(f"again:\n  d3gu-run {self.command}\n"), ending.said
+            assert shlex.split(ending.said.splitlines()[-1]) == ["d3gu-run", *shlex.split(self.command)], ending.said
         elif ending.status > 0:
             [error] = [line for line in ending.said.splitlines() if line.startswith("Error: ")]
             assert ending.said.endswith(f"{error}\n") and re.match(r"Error: \S.*: |Error: the cache", error), (
