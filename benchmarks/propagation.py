@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from measure import parse_arguments, print_header, print_row
 
-from d3gu_ext.bench.pools import SHAPES, make_pool
+from d3gu_ext.bench.pools import SHAPES, TimingPool, make_pool
 from d3gu_ext.data.dataset import UNKNOWN
 from d3gu_ext.training.graph import link_rows
 from d3gu_ext.training.objectives.propagation import NEIGHBOURS, propagate
@@ -15,8 +15,7 @@ CHECKED_ROWS = 1000
 
 
 @torch.no_grad()
-def measure(name: str, device: str) -> None:
-    pool = make_pool(SHAPES[name], device=device)
+def measure(name: str, pool: TimingPool) -> None:
     features = pool.features
     labels = torch.cat([pool.classifier(rows).argmax(1) for rows in features.split(4096)])
     labels[pool.shape.budget :] = UNKNOWN
@@ -38,4 +37,4 @@ if __name__ == "__main__":
     arguments = parse_arguments(__doc__)
     print_header("pool", "graph, s", "true neighbours found", "spreading, s")
     for name in arguments.pools:
-        measure(name, arguments.device)
+        measure(name, make_pool(SHAPES[name], device=arguments.device))

@@ -130,16 +130,16 @@ def test_a_job_shows_what_it_has_measured_and_the_open_round(page, tmp_path, out
 
 
 def test_a_comparison_shows_the_spread_and_the_sweep_of_all_that_its_folder_holds(page, data, out):
-    sweep = d3.compare(data, out=out, grid={"stage_lr": [0.1, 0.02]}, sources=["studio"], seeds=[0, 1], **GRID)
+    sweep = d3.compare(data, out=out, grid={"stage_lr": [0.03, 0.02]}, sources=["studio"], seeds=[0, 1], **GRID)
     assert list(out.rglob("report.html")) == [out / "report.html"]
-    d3.compare(data, out=out, sources=["shop"], seeds=[0], stage_lr=0.1, **GRID | {"pretrain_steps": 7})
+    d3.compare(data, out=out, sources=["shop"], seeds=[0], stage_lr=0.03, **GRID | {"pretrain_steps": 7})
     show(page, out / "report.html")
     header, low, high = table(page, "Accuracy in % with 3 labels")
     assert header[:4] == ["stage_lr", "shop", "studio", "mean"]
     (runs,) = sweep.variants[1].runs.values()
     seeds = [run.stages[1].accuracy for run in runs]
     assert low[:4] == ["0.02", "", f"{fmean(seeds):.2f} ± {stdev(seeds):.2f}", ""]
-    assert high[0] == "0.1" and all(high[1:4])
+    assert high[0] == "0.03" and all(high[1:4])
     assert b">0.02<" in content_of(page.get_by_label("Sweep of stage_lr").locator("img").last)
     errors = [run.stages[1].pick_error for run in runs]
     assert table(page, "Mean over the rounds")[1][2] == f"{fmean(errors):.1f} ± {stdev(errors):.1f}"

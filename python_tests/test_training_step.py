@@ -14,6 +14,7 @@ from d3gu_ext.training.devices import seeded
 from d3gu_ext.training.inputs import Features
 from d3gu_ext.training.learner import Learner
 from d3gu_ext.training.model import Model, Standardise
+from d3gu_ext.training.optimisers import Optimiser
 from d3gu_ext.training.settings import Settings
 from d3gu_ext.training.trainer import Trainer
 
@@ -98,6 +99,19 @@ def test_gradients_and_updates_follow_the_paper(loss, stage):
             direction = decayed + 0.9 * momentum[name] if stage else momentum[name]  # Nesterov's in stages only
             weights[name] -= rate * (0.1 if name.startswith("backbone") else 1) * direction
             np.testing.assert_allclose(weight.detach(), weights[name], atol=1e-12, err_msg=name)
+
+
+@pytest.mark.parametrize(("name", "theirs"), [("adam", torch.optim.Adam), ("adadelta", torch.optim.Adadelta)])
+def test_adam_and_adadelta_step_as_torchs_classes_do(name, theirs):
+    ours, twin = (nn.Parameter(torch.linspace(-1, 1, 5)) for _ in range(2))
+    settings = Settings(source="a", optimiser=name, stage_lr=0.1, weight_decay=0.01)
+    optimiser = Optimiser({"backbone.weight": ours, "unused": nn.Parameter(torch.ones(1))}, settings, stage=1)
+    reference = theirs([twin], lr=0.1 * settings.backbone_lr_scale, weight_decay=0.01)
+    for step in range(4):
+        ours.grad = twin.grad = torch.randn(5)
+        reference.step()
+        optimiser.step(step / 4)
+    torch.testing.assert_close(ours, twin, atol=1e-7, rtol=1e-6)
 
 
 def test_batches_drop_short_ends_except_of_labelled_images_and_take_small_domains_whole():
