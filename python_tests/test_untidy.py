@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import struct
 import unicodedata
 
@@ -15,10 +16,11 @@ from jobs import start, true_labels, write_job_data
 from PIL import Image, ImageCms, PngImagePlugin
 
 import d3gu_ext as d3
-from d3gu_ext.data.decode import content_hash, decode, fault
+from d3gu_ext.data.decode import content_hash, decode, fault, is_unended_jpeg
 from d3gu_ext.data.domains import find_dataset
 from d3gu_ext.data.errors import InputError
 from d3gu_ext.data.layout import Known
+from d3gu_ext.data.unlabelled import Folders
 from d3gu_ext.runs.files import write_atomically
 
 RED, BLUE = (Image.new("RGB", (32, 32), colour) for colour in ("red", "blue"))
@@ -134,7 +136,12 @@ def classes_by_domain(dataset):
         ("t/mug/1.jpg t/pen/1.jpg t/t/mug/1.jpg t/t/pen/1.jpg", "mug pen"),
         ("t/0/1/1.jpg t/0/2/1.jpg t/1/1/1.jpg t/2/2/1.jpg", "0 0 1 2"),
         ("t/mug/1.jpg data/s/mug/1.jpg data/t/mug/1.jpg", "mug"),
-        ("t/mug/1.jpg t/_unlabeled/1.jpg t/no_label/1.jpg", "mug"),
+        ("t/mug/1.jpg t/_unlabeled/1.jpg", "mug"),
+        ("t/labeled/mug/1.jpg t/unlabeled/1.jpg", "mug"),
+        ("t/mug/1.jpg t/mug/mug/1.jpg", "mug mug"),
+        ("t/train/mug/1.jpg t/test_set/pen/1.jpg", "mug"),
+        ("t/train/mug/1.jpg t/test/pen/1.jpg t/aug_train/pen/1.jpg t/aug_test/pen/1.jpg t/aug_val/pen/1.jpg", "mug"),
+        ("t/x_train/mug/1.jpg t/x_test/pen/1.jpg t/boxes_train/mug/1.xml t/boxes_test/pen/1.xml", "mug"),
         ("t/mug_/1.jpg t/mug_/PaxHeader/1.jpg @Recently-Snapshot/t/mug/1.jpg", "mug"),
         ("t/mug/1.jpg notebooks/a.ipynb t.txt t.zip", "mug"),
         ("t/mug/1.jpg $RECYCLE.BIN/S-1/$R1.jpg lost+found/1 t/#recycle/1.jpg t/@eaDir/1.jpg", "mug"),
@@ -143,6 +150,65 @@ def classes_by_domain(dataset):
 def test_folders_are_read_as_meant(tmp_path, files, target):
     touch(tmp_path, f"s/mug/1.jpg s/pen/1.jpg {files}")
     assert classes_by_domain(find_dataset(tmp_path, "s")) == ["mug pen", target]
+
+
+def write_unlike(root, names):
+    touch(root, names)
+    for name in names.split():
+        (root / name).write_text(name)
+
+
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        ("mug/2019 pen/2020", "mug/2019 mug/2020"),
+        ("mug/2019 pen/2020", "cup/2019"),
+        ("images tables", "images/a tables/a"),
+        ("test_station train_station", "test_station/a train_station/a"),
+        ("A_ a", "A_ a"),
+        *[
+            (folders, folders)
+            for folders in [
+                "cat dog toy/cat toy/dog",
+                "no_label ok torn",
+                "labeled unlabeled",
+                "0 00 1",
+                "images/2019 images/2020 tables/2019",
+                "hall/a testing_room/a training_room/a training_room/b",
+                "invalid/a test/a valid/a valid/b",
+                "test_tube/a train_station/a train_station/b",
+            ]
+        ],
+    ],
+)
+def test_classes_may_have_the_names_and_subfolders_of_other_layouts(tmp_path, source, target):
+    for domain, folders in {"s": source, "t": target}.items():
+        write_unlike(tmp_path, " ".join(f"{domain}/{folder}/1.jpg" for folder in folders.split()))
+    classes = [re.sub(r"/\S+", "", folders) for folders in (source, target)]
+    assert classes_by_domain(find_dataset(tmp_path, "s")) == classes
+    assert Folders(tmp_path, "s", None, None).classes() == sorted(set(classes[0].split()))
+
+
+def test_letter_case_is_set_aside_even_where_underscores_tell_classes_apart(tmp_path):
+    touch(tmp_path, "s/a/1.jpg s/A_/1.jpg t/A/1.jpg")
+    assert classes_by_domain(find_dataset(tmp_path, "s")) == ["A_ a", "a"]
+
+
+@pytest.mark.parametrize("added", ["images/a images/b", "b_train/a b_train/b b_test/a", "may/mug may/pen"])
+def test_a_jobs_source_keeps_its_classes_whatever_is_added(tmp_path, added):
+    write_unlike(tmp_path, "s/mug/1.jpg s/pen/1.jpg t/1.jpg")
+    write_unlike(tmp_path / "s", " ".join(f"{folder}/2.jpg" for folder in added.split()))
+    dataset = Folders(tmp_path, "s", None, None).dataset(["mug", "pen"])
+    assert len(dataset.train_rows(0)) == 2 + len(added.split())
+    assert any("named like other classes: s/may" in note for note in dataset.notes) == ("may" in added)
+
+
+def test_other_text_files_about_images_are_no_lists(tmp_path):
+    touch(tmp_path, "s/1.jp2 s/2.jp2 t/1.jp2")
+    texts = {"s": "1.jp2 0\n2.jp2 1", "t": "1.jp2 0", "boxes": "t/1.jpg 1 2 30 40", "scores": "t/1.jpg 0.93"}
+    for name, text in texts.items():
+        (tmp_path / f"{name}.txt").write_text(text)
+    assert classes_by_domain(find_dataset(tmp_path, "s")) == ["0 1", "0"]
 
 
 @pytest.mark.parametrize(
@@ -198,7 +264,7 @@ def without_end_marker(path):
 
 def test_a_jpeg_needs_all_its_pixels_but_not_its_end_marker(tmp_path):
     whole = without_end_marker(path := write_image(tmp_path, "a.jpg"))
-    assert fault(path) is None and "truncated" in fault(path, mends=False)
+    assert fault(path) is None and is_unended_jpeg(path) and not is_unended_jpeg(whole)
     np.testing.assert_array_equal(decode(path, 32), decode(whole, 32))
     path.write_bytes(path.read_bytes()[:-40])
     assert "truncated" in fault(path)

@@ -35,7 +35,6 @@ class Dataset:
     notes: list[str]
     labelled: bool = True  # whether the targets' classes are known, as they are in an experiment
     source_free: bool = False  # whether a trained model stands in for the source, which then has no rows
-    mends: bool = True  # see `Known`
 
     def __post_init__(self) -> None:
         for domain, name in enumerate(self.domains):

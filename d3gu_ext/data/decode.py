@@ -5,7 +5,7 @@ import io
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
@@ -56,12 +56,12 @@ def decode(path: Path, size: int) -> np.ndarray:
     return np.asarray(as_seen(path, lambda image: image.resize((size, size), Image.Resampling.BICUBIC)))
 
 
-def fault(path: Path, mends: bool = True) -> str | None:
+def fault(path: Path) -> str | None:
     """Why `decode` would fail on this file, or None."""
     if path.exists() and not path.is_file():
         return "not a file"
     try:
-        as_seen(path, lambda image: image.crop((0, 0, 1, 1)), least_side=1, mends=mends)
+        as_seen(path, lambda image: image.crop((0, 0, 1, 1)), least_side=1)
     except UnidentifiedImageError:
         return "not an image" if path.stat().st_size else "empty file"
     except Image.DecompressionBombError:
@@ -73,13 +73,21 @@ def fault(path: Path, mends: bool = True) -> str | None:
     return None
 
 
-def as_seen(
-    path: Path, shrink: Callable[[Image.Image], Image.Image], least_side: int | None = None, mends: bool = True
-) -> Image.Image:
+def is_unended_jpeg(path: Path) -> bool:
+    """Whether it is a JPEG that Pillow cannot read unaided."""
+    with suppress(Exception), Image.open(path, formats=["JPEG"]) as image:  # `fault` says what else is wrong
+        try:
+            image.draft(None, (1, 1))
+            image.load()
+        except OSError:
+            return True
+    return False
+
+
+def as_seen(path: Path, shrink: Callable[[Image.Image], Image.Image], least_side: int | None = None) -> Image.Image:
     """The new image that `shrink` makes of this one: upright, on white and in sRGB. Of an animation, the first frame.
 
-    With `least_side`, a JPEG is read at a lower resolution, for a fraction of the cost. If it `mends`, a JPEG that
-    has all its pixels need not have its end marker.
+    With `least_side`, a JPEG is read at a lower resolution, for a fraction of the cost.
     """
     with Image.open(path) as image:
         if image.format == "EPS":  # a program, which Pillow would hand to Ghostscript
@@ -89,8 +97,7 @@ def as_seen(
         if isinstance(image, JpegImageFile):
             if least_side:
                 image.draft(None, (least_side, least_side))
-            if mends:
-                _pad(image)
+            _pad(image)
         with _budget.taken(pixels), closing(image):  # which frees the pixels before the next thread has its turn
             image.load()
             _turn_upright(image)
@@ -119,7 +126,7 @@ def in_batches(read: Callable[[Path], Result], paths: Sequence[Path], size: int)
 
 
 def _pad(jpeg: JpegImageFile) -> None:
-    """Supplying the end marker itself would also pass a file that is cut in half, with grey for the rest."""
+    """Lets it do without its end marker. Supplying that would also pass half a file, with grey for the rest."""
     blocks = chain(iter(partial(jpeg.fp.read, 2**16), b""), [_READ_AHEAD])  # type: ignore[union-attr]
     jpeg.load_read = lambda read_bytes: next(blocks, b"")  # type: ignore[method-assign]
 

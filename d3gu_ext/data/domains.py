@@ -41,7 +41,7 @@ def find_dataset(
     if source_free:
         reading = _for_model(reading, source, model_classes)
     notes += reading.notes_with_source(domains[SOURCE])
-    return Dataset(root, domains, reading.classes, _samples(reading), notes, source_free=source_free, mends=known.mends)
+    return Dataset(root, domains, reading.classes, _samples(reading), notes, source_free=source_free)
 
 
 def find_domains(root: Path, ignore: Ignore, lists: str | None = None) -> list[str]:

@@ -2,16 +2,14 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from d3gu_ext.data.errors import InputError, some
 from d3gu_ext.data.layout import Known, Labels, Reading, Split, left_out
-from d3gu_ext.data.nesting import find_class_folders
-from d3gu_ext.data.spelling import class_key
-from d3gu_ext.data.tree import HEIF_SUFFIXES, Ignore, files_below, is_image
-
-_NO_CLASS = {"unlabeled", "unlabelled", "no label"}  # where labelling tools put the images that have none
+from d3gu_ext.data.nesting import LABELLED, UNLABELLED, Parts, find_class_folders
+from d3gu_ext.data.spelling import class_key, folded
+from d3gu_ext.data.tree import HEIF_SUFFIXES, Ignore, files_below, is_image, subfolders
 
 
 def read_folders(root: Path, domains: Sequence[str], known: Known) -> Reading:
@@ -20,10 +18,12 @@ def read_folders(root: Path, domains: Sequence[str], known: Known) -> Reading:
     for domain, parts in zip(domains, find_class_folders([root / name for name in domains], known), strict=True):
         train, test = (_labels(root, each, parts.others, known, reading.notes) for each in (parts.train, parts.test))
         reading.domains[domain] = Split(train, test if parts.test else None)
+        reading.notes += _doubts(root, parts)
         if parts.others or len(parts.train) > 1:
             used, others = (_names(root, each) for each in ([*parts.train, *parts.test], parts.others))
             reading.notes.append(f"Read the class folders in {used}" + (f", and left out {others}" if others else ""))
-    _spell_alike(reading, known.classes)
+    for key in (folded, class_key):
+        _spell_alike(reading, known.classes, key)
     reading.classes = sorted(reading.labels_in_use())
     return reading
 
@@ -45,12 +45,12 @@ def _labels(root: Path, folders: Sequence[Path], others: Sequence[Path], known: 
     labels: Labels = {}
     classless, newer = [], []
     for folder in folders:
-        start = len(_prefix(root, folder))
+        start, no_classes = len(_prefix(root, folder)), _unlabelled_folders(folder) - set(known.classes)
         for name in image_names(root, folder, notes, others.__contains__):
             label, slash, _ = name[start:].partition("/")
-            if not known.heif and name.lower().endswith(HEIF_SUFFIXES):
+            if not known.takes_heif and name.lower().endswith(HEIF_SUFFIXES):
                 newer.append(name)
-            elif not slash or (class_key(label) in _NO_CLASS and label not in known.classes):
+            elif not slash or label in no_classes:
                 classless.append(name)
             else:
                 labels[name] = unicodedata.normalize("NFC", label)  # macOS spells accents its own way
@@ -64,13 +64,32 @@ def _labels(root: Path, folders: Sequence[Path], others: Sequence[Path], known: 
     return labels
 
 
-def _spell_alike(reading: Reading, known: Sequence[str]) -> None:
+def _unlabelled_folders(folder: Path) -> set[str]:
+    """Where labelling tools put the images that have no class. Beside `labeled`, that is a class, as of bottles."""
+    keys = {inner.name: class_key(inner.name) for inner in subfolders(folder)}
+    is_class = any(map(LABELLED.fullmatch, keys.values()))
+    return {name for name, key in keys.items() if UNLABELLED.fullmatch(key) and not is_class}
+
+
+def _doubts(root: Path, parts: Parts) -> list[str]:
+    """Beside `cat` and `dog`, the folder of `toy/cat` and `toy/dog` is a class, and that of `may/cat` is none."""
+    below = {folder: Parts([folder]).classes - {class_key(folder.name)} for folder in parts.class_folders}
+    doubtful = [folder for folder, names in below.items() if names and names <= parts.classes]
+    if not 0 < len(doubtful) < len(below) / 2:  # numbered classes often have numbered subfolders
+        return []
+    return [
+        f"Read as a class, though its folders are named like other classes: {_names(root, doubtful)}. "
+        "If they are those classes, move their images there."
+    ]
+
+
+def _spell_alike(reading: Reading, known: Sequence[str], key: Callable[[str], str]) -> None:
     """Names with the same key are one class, unless a folder holds both or both are `known`."""
     spellings = [dict.fromkeys(known), *(dict.fromkeys(labels.values()) for labels in reading.sets())]
-    distinct = {key for names in spellings for key, times in Counter(map(class_key, names)).items() if times > 1}
+    distinct = {each for names in spellings for each, times in Counter(map(key, names)).items() if times > 1}
     first: dict[str, str] = {}
-    meant = {name: first.setdefault(class_key(name), name) for names in spellings for name in names}
-    meant = {name: other for name, other in meant.items() if name != other and class_key(name) not in distinct}
+    meant = {name: first.setdefault(key(name), name) for names in spellings for name in names}
+    meant = {name: other for name, other in meant.items() if name != other and key(name) not in distinct}
     for labels in reading.sets():
         labels |= {image: meant[name] for image, name in labels.items() if name in meant}
     if meant:

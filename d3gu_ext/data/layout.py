@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from d3gu_ext.data.errors import count, some
 
+READER = 3  # rises with each release that finds other images in the same folder
+
 Labels = dict[str, str]  # an image's name, which is its path from the data folder, to the name of its class
 
 
@@ -21,8 +23,25 @@ class Known:
     """What a run has settled already about how its folders are read."""
 
     classes: Sequence[str] = ()
-    heif: bool = True  # an experiment from before these files could be read goes on without them
-    mends: bool = True  # likewise for JPEGs that lack their end marker, and for a list's paths in another case
+    reader: int = READER  # an experiment goes on with the images that it began with
+
+    @property
+    def takes_heif(self) -> bool:
+        return self.reader >= 2
+
+    @property
+    def unwraps_sets(self) -> bool:
+        """Whether `train/train/` is looked into."""
+        return self.reader >= 2
+
+    @property
+    def takes_unended_jpegs(self) -> bool:
+        return self.reader >= 3
+
+    @property
+    def respells_paths(self) -> bool:
+        """Whether a list's paths may differ from the disk in case or accents."""
+        return self.reader >= 3
 
 
 @dataclass

@@ -13,8 +13,8 @@ from d3gu_ext.data.tree import IMAGE_SUFFIXES, visible
 
 _LINE = re.compile(r"""(?P<quote>["']?)(?P<path>.*[^\s,;])(?P=quote)[\s,;]+"?(?P<label>[0-9]{1,9})(\.0)?"?""")
 _IMAGE = f"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})"
-_LOOKS_LIKE_A_LINE = re.compile(rf"""{_IMAGE}["']?[ \t,;]+"?\d[\d\s.,;"]*$""".encode(), re.I | re.M)
-_NAMES_A_FILE = re.compile(rf"{_IMAGE}|[/\\].*[ \t,;]\d+\s*$".encode(), re.I | re.M)
+_LOOKS_LIKE_A_LINE = re.compile(rf"""{_IMAGE}["']?[ \t,;]+"?\d+(\.0)?["\s,;]*$""".encode(), re.I | re.M)
+_NAMES_A_FILE = re.compile(rf"{_IMAGE}|([/\\]|\.\w).*[ \t,;]\d+\s*$".encode(), re.I | re.M)
 _MOST_MEGABYTES, _LONGEST_LINE = 1000, 4096
 _CLASSES, _MOST_MEGABYTES_OF_CLASSES = "classes.txt", 20
 
@@ -47,7 +47,7 @@ def read_lists(root: Path, folder: Path, domains: Sequence[str], known: Known) -
 
     def labels(file: Path, domain: str) -> Labels:
         listed = _parse(file, names)
-        locate = locator(root, file, domain, list(listed), known.mends)
+        locate = locator(root, file, domain, list(listed), known.respells_paths)
         found: Labels = {}
         for path, label in listed.items():
             if found.setdefault(name := locate(path), label) != label:

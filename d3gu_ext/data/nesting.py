@@ -1,7 +1,9 @@
-"""Where a domain keeps its class folders: at its top, in a wrapping folder, in `train` and `test`, or in several."""
+"""Where a domain keeps its class folders: at its top, in a wrapping folder, in `train` and `test`, or in several.
+
+A class may have any name and any subfolders. So a folder is a class if another domain, or the run, has that class.
+"""
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +13,9 @@ from d3gu_ext.data.layout import Known
 from d3gu_ext.data.spelling import class_key
 from d3gu_ext.data.tree import copies_in, folders_with_images, subfolders
 
+LABELLED, UNLABELLED = re.compile("labell?ed"), re.compile("unlabell?ed")
 _ROLE = re.compile(r"(?<![a-z])(train|test|val)(?:ing|id|idation)?(?![a-z])")
+_MADE_FROM_IMAGES = re.compile(r"mask|segment|annot|label|truth|\bgt\b|depth|thumb|preview")
 
 
 @dataclass
@@ -24,7 +28,7 @@ class Parts:
 
     @cached_property
     def class_folders(self) -> list[Path]:
-        return [inner for folder in self.train for inner in folders_with_images(folder)]
+        return [inner for folder in self.train for inner in folders_with_images(folder) if inner not in self.others]
 
     @cached_property
     def classes(self) -> set[str]:
@@ -32,31 +36,42 @@ class Parts:
 
 
 def find_class_folders(domains: Sequence[Path], known: Known) -> list[Parts]:
-    """A folder may be a class, or hold the classes of one day or camera. The classes found elsewhere decide."""
+    def classes_beside(place: int, all_parts: list[Parts]) -> set[str]:
+        others = [parts.classes for other, parts in enumerate(all_parts) if other != place]
+        return set(map(class_key, known.classes)).union(*others)
+
     choices = [_choices(domain, known) for domain in domains]
-    innermost = [own[-1].classes for own in choices]
-    chosen = []
-    for place, own in enumerate(choices):
-        elsewhere = set(map(class_key, known.classes)).union(*innermost[:place], *innermost[place + 1 :])
-        deeper = [] if own[-1].test or not elsewhere else [replace(own[-1], train=own[-1].class_folders)]
-        fallback = own[-1] if len(innermost[place]) > 1 else own[0]
-        chosen.append(next((parts for parts in [*own, *deeper] if parts.classes & elsewhere), fallback))
-    return chosen
+    innermost = [own[-1] for own in choices]
+    chosen = [_fitting(own, classes_beside(place, innermost)) for place, own in enumerate(choices)]
+    return [_or_deeper(parts, classes_beside(place, chosen)) for place, parts in enumerate(chosen)]
+
+
+def _fitting(choices: list[Parts], classes: set[str]) -> Parts:
+    """The outermost with any of these classes."""
+    fallback = choices[-1] if len(choices[-1].classes) > 1 else choices[0]
+    return next((parts for parts in choices if parts.classes & classes), fallback)
+
+
+def _or_deeper(parts: Parts, classes: set[str]) -> Parts:
+    """Folders that are none of these classes may each hold them, for one day or camera."""
+    if parts.test or not classes or parts.classes & classes:
+        return parts
+    deeper = replace(parts, train=parts.class_folders)
+    return deeper if deeper.classes & classes else parts
 
 
 def _choices(folder: Path, known: Known) -> list[Parts]:
-    """From the outside in, for as long as all images lie in one folder."""
+    """The ways to read a folder, from the outside in."""
     folder = _unwrapped(folder)
-    if split := _split(folder, known):
-        return [split]
+    if sets := _plain_sets(folder, known):
+        return [_split(folder, sets, known)]
     plain = Parts([folder], others=[copy for copy in copies_in(folder) if copy.name not in known.classes])
-    inner = plain.class_folders
-    if len(inner) == 1 and folders_with_images(inner[0]):
-        return [plain, *_choices(inner[0], known)]
-    for images in inner:  # beside masks or thumbnails
-        if images.name.lower() == "images" and images.name not in known.classes and folders_with_images(images):
-            return [Parts([images], others=[other for other in inner if other != images])]
-    return [plain]
+    if sets := _sets_named_alike(plain.class_folders):
+        return [plain, _split(folder, sets, known)]
+    if not (wrapping := _wrapping(plain.class_folders)):
+        return [plain]
+    beside = [*plain.others, *(other for other in plain.class_folders if other != wrapping)]
+    return [plain, *(replace(parts, others=[*parts.others, *beside]) for parts in _choices(wrapping, known))]
 
 
 def _unwrapped(folder: Path) -> Path:
@@ -67,21 +82,39 @@ def _unwrapped(folder: Path) -> Path:
     return folder
 
 
-def _split(folder: Path, known: Known) -> Parts | None:
-    """None unless folders are named alike for the sets, as `seg_train` and `seg_test`. `train` may be a class."""
+def _wrapping(folders: list[Path]) -> Path | None:
+    """The one that may hold the classes: a lone one, `images` beside masks, or `labeled` beside `unlabeled`."""
+    if len(folders) > 1:
+        folders = [each for each in folders if not UNLABELLED.fullmatch(class_key(each.name))]
+        if any(each.name.lower() == "images" for each in folders):
+            folders = [each for each in folders if not _MADE_FROM_IMAGES.search(class_key(each.name))]
+    return folders[0] if len(folders) == 1 and folders_with_images(folders[0]) else None
+
+
+def _plain_sets(folder: Path, known: Known) -> dict[str, Path]:
+    """The subfolders by role, if they are `train` and the like. Among vehicles, that is a class."""
     inner = subfolders(folder)
-    families: dict[str, dict[str, Path]] = defaultdict(dict)  # by the rest of their names, and then by role
-    for part in inner:
-        if role := _ROLE.search(part.name.lower()):
-            families[_ROLE.sub("*", part.name.lower())][role[1]] = part
-    roles = max(families.values(), key=len, default={})
-    if not (train := roles.get("train") or roles.get("val")):
-        return None
-    plain = train.name.lower() == "train" and len(roles) == len(inner)
-    if not (plain or (len(roles) > 1 and train.name not in known.classes and folders_with_images(train))):
-        return None
-    unwrapped = _unwrapped if known.heif else Path  # the release without HEIF did not look into these either
+    sets = {role[1]: part for part in inner if (role := _ROLE.fullmatch(part.name.lower()))}
+    if not (train := sets.get("train")):
+        return {}
+    nothing_else = train.name.lower() == "train" and len(sets) == len(inner)
+    holds_classes = len(sets) > 1 and train.name not in known.classes and folders_with_images(train)
+    return sets if nothing_else or holds_classes else {}
+
+
+def _sets_named_alike(folders: list[Path]) -> dict[str, Path]:
+    """By role, if they are as `seg_train` and `seg_test`, or `val` and `test`, and no other may hold classes."""
+    sets = {role[1]: part for part in folders if (role := _ROLE.search(part.name.lower()))}
+    if len(sets) < 2 or len({_ROLE.sub("", part.name.lower()) for part in sets.values()} - {""}) > 1:
+        return {}
+    with_classes = {part for part in folders if folders_with_images(_unwrapped(part))}
+    return sets if (sets.get("train") or sets["val"]) in with_classes and with_classes <= {*sets.values()} else {}
+
+
+def _split(folder: Path, sets: dict[str, Path], known: Known) -> Parts:
+    unwrapped = _unwrapped if known.unwraps_sets else Path
+    train = sets.get("train") or sets["val"]
     # A competition's test set comes without classes.
-    test = [roles["test"]] if "test" in roles and folders_with_images(unwrapped(roles["test"])) else []
-    others = [part for part in inner if part not in (train, *test)]
+    test = [sets["test"]] if "test" in sets and folders_with_images(unwrapped(sets["test"])) else []
+    others = [part for part in subfolders(folder) if part not in (train, *test)]
     return Parts([unwrapped(train)], [*map(unwrapped, test)], others)

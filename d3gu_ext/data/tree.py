@@ -1,8 +1,10 @@
 """Walking folders as a person sees them, without what systems, notebooks and archivers leave behind."""
 
+import filecmp
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from operator import attrgetter
 from pathlib import Path
 
@@ -21,6 +23,7 @@ _CLUTTER = re.compile(
     | @eadir | @tmp | [@#]recycle | \#snapshot | @recently-snapshot  # of Synology and QNAP
     """
 )
+_SAMPLED_IMAGES = 20
 
 Ignore = Callable[[Path], bool]
 
@@ -46,13 +49,14 @@ def folders_with_images(folder: Path) -> list[Path]:
 
 def copies_in(folder: Path) -> list[Path]:
     """The subfolders that hold the others once more, as an archive leaves them that was unpacked twice."""
-    inner = {each.name: {entry.name for entry in _entries(each) if _is_folder(entry)} for each in subfolders(folder)}
-    # Numbered folders with numbered subfolders are all alike, and no copies.
-    return [
-        folder / name
-        for name, own in inner.items()
-        if len(own) > 1 and own <= inner.keys() and not any(own & inner[original] for original in own)
-    ]
+
+    def is_copy(inner: Path) -> bool:
+        names = (name for name in files_below(inner) if "/" in name and not name.startswith(f"{inner.name}/"))
+        sample = list(islice(filter(is_image, names), _SAMPLED_IMAGES))
+        same, _, _ = filecmp.cmpfiles(inner, folder, sample, shallow=False)
+        return len(same) > len(sample) / 2  # one of the two may have been weeded since
+
+    return list(filter(is_copy, subfolders(folder)))
 
 
 def is_image(name: str) -> bool:

@@ -13,6 +13,7 @@ from d3gu_ext.data import ranks
 from d3gu_ext.data.dataset import Dataset
 from d3gu_ext.data.domains import find_dataset
 from d3gu_ext.data.errors import count
+from d3gu_ext.data.inspection import without_unended_jpegs
 from d3gu_ext.data.progress import Progress
 from d3gu_ext.report.results import Results
 from d3gu_ext.runs.folder import RunFolder
@@ -79,6 +80,8 @@ def run_experiment(
     check_settings(folder, settings)
     folder.require_free()
     cpu_bf16, known = allows_cpu_bf16(pretrained or folder), known_to(pretrained or folder)
+    if settings.skip_broken and not known.takes_unended_jpegs:
+        dataset = without_unended_jpegs(dataset, progress)
     prepared = prepare(folder, dataset, settings, device, module, progress, cpu_bf16)
     dataset = prepared.dataset
     check_picking(settings, dataset)
@@ -89,8 +92,7 @@ def run_experiment(
         data_hash=_data_hash(dataset, prepared.hashes),
         backbone_hash=prepared.backbone_hash,
         cpu_bf16=cpu_bf16,
-        heif=known.heif,
-        mends=known.mends,
+        reader=known.reader,
     )
     with claim(folder, manifest):
         progress.say(_plan(settings, dataset, device))

@@ -3,6 +3,7 @@
 import errno
 import glob
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from d3gu_ext.data import ranks
@@ -59,13 +60,10 @@ def make_folder(path: Path) -> None:
 
 
 def _sync_names(folder: Path) -> None:
-    """Until then a power cut can undo a rename. Windows and some network drives have no way to ask for it."""
-    try:
+    """Until then a power cut can undo a rename. Windows and some network drives refuse, each with its own error."""
+    with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-    except OSError as error:
-        if error.errno not in (errno.EACCES, errno.EBADF, errno.EINVAL, errno.ENOTSUP):
-            raise OSError(error.errno, error.strerror, str(folder)) from error

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from d3gu_ext.data.errors import InputError, some
 from d3gu_ext.data.spelling import folded
@@ -43,7 +43,7 @@ class Dropped(BaseModel):
 
 
 class Manifest(Format):
-    """What makes a run this run and no other. A run from before one of the three switches goes on with it off."""
+    """What makes a run this run and no other. The defaults are those of runs from before a field."""
 
     settings: Settings
     classes: list[str]  # a job's can grow, so a checkpoint may know only the first of them
@@ -51,9 +51,14 @@ class Manifest(Format):
     data_hash: str | None = None  # of an experiment
     job: Job | None = None
     cpu_bf16: bool = False  # whether precision auto may mean bf16 on a CPU
-    heif: bool = False  # whether an experiment takes in HEIF images
-    mends: bool = False  # whether it takes in unended JPEGs, and a list's paths in another case
+    reader: int = 1  # of an experiment: the version of the rules by which it reads its data
     dropped: list[Dropped] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_reader(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        """Release 0.2.0 marked its experiments with `heif`."""
+        return {"reader": 2} | stored if stored.get("heif") else stored
 
     def not_yet_dropped(self, names: Sequence[str]) -> list[str]:
         """So that a command that was stopped after it dropped a class can be run again."""

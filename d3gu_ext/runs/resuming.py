@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from d3gu_ext.data.errors import InputError
-from d3gu_ext.data.layout import Known
+from d3gu_ext.data.layout import READER, Known
 from d3gu_ext.runs.folder import RunFolder
 from d3gu_ext.runs.manifest import FREE_SETTINGS, Job, Manifest
 from d3gu_ext.training.settings import Settings
@@ -26,7 +26,7 @@ def known_to(*folders: RunFolder) -> Known:
     """How the runs that these folders hold, if any, have read their data."""
     manifests = [manifest for folder in folders if (manifest := folder.begun())]
     classes = dict.fromkeys(name for manifest in manifests for name in manifest.classes)
-    return Known(list(classes), all(each.heif for each in manifests), all(each.mends for each in manifests))
+    return Known(list(classes), min((manifest.reader for manifest in manifests), default=READER))
 
 
 def check_settings(folder: RunFolder, settings: Settings) -> Manifest | None:
