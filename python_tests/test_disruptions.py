@@ -1,11 +1,13 @@
 """Kills, signals, full disks, power cuts and rival commands. scripts/disrupt.py takes many more of these trials."""
 
+import errno
 import os
 import random
 import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -19,6 +21,7 @@ from d3gu_ext.cli.app import app
 from d3gu_ext.data.errors import InputError
 from d3gu_ext.data.progress import Progress
 from d3gu_ext.runs import files, jobs
+from d3gu_ext.runs.folder import RunFolder
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or torch.cuda.is_available(), reason="forks a process that has trained, and reads /proc"
@@ -135,6 +138,22 @@ def test_two_writers_of_one_file_never_publish_each_others_half(tmp_path, monkey
 def _die_while_writing(path):
     os.fsync = lambda descriptor: signal.raise_signal(signal.SIGKILL)
     files.write_atomically(path, b"half")
+
+
+def test_a_drive_that_cannot_sync_a_folder_is_written_to(tmp_path, monkeypatch):
+    def only_files(descriptor):
+        if Path(f"/proc/self/fd/{descriptor}").is_dir():
+            raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(os, "fsync", only_files)
+    files.write_atomically(tmp_path / "new/labels.json", b"whole")
+    assert files_in(tmp_path) == {"new/labels.json": b"whole"}
+
+
+def test_a_drive_without_locks_is_named(out):
+    no_locks = mock.patch("fcntl.flock", side_effect=OSError(errno.ENOLCK, "No locks available"))
+    with no_locks, pytest.raises(OSError, match=r"No locks available: .*\.lock"), RunFolder(out).lock():
+        pass
 
 
 def test_a_run_in_the_data_folder_that_was_killed_while_empty_is_no_domain(tmp_path):

@@ -32,6 +32,13 @@ def test_a_mistyped_class_goes_and_the_others_keep_their_weights(run, data, tmp_
     assert "yelow" not in (run.folder / "round-2/label.html").read_text()
 
 
+def test_dropping_a_class_can_be_repeated_in_any_spelling(run):
+    run.add_labels(add_classes=["pale pink"])
+    for _ in range(2):
+        run.add_labels(drop_classes=["Pale_Pink"])
+    assert "pale pink" not in run.classes
+
+
 def test_a_class_stays_while_a_label_or_the_source_has_it(run, data):
     before = files_in(run.folder)
     for name, message in {"bleu": f"label of 1 image: {A}", "red": "source has images", "x": "no class 'x'"}.items():

@@ -203,6 +203,18 @@ def test_a_jobs_source_keeps_its_classes_whatever_is_added(tmp_path, added):
     assert any("named like other classes: s/may" in note for note in dataset.notes) == ("may" in added)
 
 
+@pytest.mark.parametrize(("source", "validation"), [("s", "s/held"), ("s/train", "s/test"), ("s/train", "s/val")])
+def test_a_validation_folder_in_the_source_is_neither_trained_on_nor_left_out(tmp_path, source, validation):
+    write_unlike(tmp_path, f"{source}/mug/1.jpg {source}/pen/1.jpg {validation}/mug/1.jpg t/1.jpg")
+    dataset = Folders(tmp_path, "s", None, tmp_path / validation).dataset([])
+    assert (dataset.classes, len(dataset.train_rows(0)), dataset.notes) == (["mug", "pen"], 2, ["Validation: 1 image"])
+
+
+def test_a_run_keeps_a_target_that_is_a_copy_of_the_domains(tmp_path):
+    touch(tmp_path, "s/mug/1.jpg s/pen/1.jpg t/mug/1.jpg again/s/mug/1.jpg again/t/mug/1.jpg")
+    assert find_dataset(tmp_path, "s", known=Known(targets=["again", "t"])).domains == ["s", "again", "t"]
+
+
 def test_other_text_files_about_images_are_no_lists(tmp_path):
     touch(tmp_path, "s/1.jp2 s/2.jp2 t/1.jp2")
     texts = {"s": "1.jp2 0\n2.jp2 1", "t": "1.jp2 0", "boxes": "t/1.jpg 1 2 30 40", "scores": "t/1.jpg 0.93"}
@@ -227,7 +239,7 @@ def test_all_that_is_left_out_is_said(tmp_path):
     (tmp_path / "s.txt").write_text("Photographs of 2019")
     assert find_dataset(tmp_path, "s").notes == [
         "Left out 1 list named for no domain: labels.txt",
-        "Left out 1 folder without images: scripts",
+        "Left out 1 folder with no images or only copies: scripts",
         "Read the class folders in s/train, s/test, and left out s/valid",
         "Left out 1 file of no known image type (1 .icloud): t/mug/.2.jpg.icloud",
         "Left out 1 image in no class folder: t/Unlabeled/3.jpg",

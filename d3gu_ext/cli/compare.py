@@ -20,7 +20,7 @@ def compare(
     sweeps: Annotated[
         list[str] | None,
         typer.Option(
-            "--set", metavar="NAME=A,B", help="Values of any setting to compare, such as beta=2,4. Repeatable."
+            "--set", metavar="NAME=A,B", help="Values of any setting to compare, such as beta=2,4. May be repeated."
         ),
     ] = None,
     pairs: Annotated[bool, typer.Option("--pairs", help="Adapt to each target alone, not to all together.")] = False,
@@ -36,8 +36,8 @@ def compare(
     from d3gu_ext.runs.comparisons import compare
     from d3gu_ext.samplers import SAMPLERS
 
-    lists_of = given(sampler=",".join(SAMPLERS) if samplers == "all" else samplers, loss=losses)
-    axes = by_name([*map("=".join, lists_of.items()), *(sweeps or [])])
+    shorthands = given(sampler=",".join(SAMPLERS) if samplers == "all" else samplers, loss=losses)
+    axes = by_name([*map("=".join, shorthands.items()), *(sweeps or [])])
     comparison = compare(
         data,
         out=out,

@@ -52,7 +52,9 @@ def continue_(
     folder: RunFolder,
     labels: Labels = None,
     add_classes: NewClasses = None,
-    drop_class: Annotated[list[str] | None, option("NAME", "A class to take back. May be repeated.")] = None,
+    drop_class: Annotated[
+        list[str] | None, option("NAME", "A class to take back, once no label uses it. May be repeated.")
+    ] = None,
     data: Annotated[Path | None, option("DIR", "Where the data folder is, if it has moved.")] = None,
     targets: Annotated[str | None, option("A,B", "The domains to adapt to.", "as before")] = None,
     validation: Validation = None,
@@ -63,7 +65,7 @@ def continue_(
     budget: Annotated[int | None, option("N", "Images to label in each round.", "as before")] = None,
     changes: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="NAME=X", help="A rate, a batch size or stage_steps. May be repeated."),
+        typer.Option("--set", metavar="NAME=X", help="Such as stage_lr, stage_steps or source_batch. May be repeated."),
     ] = None,
     backbone: MovedBackbone = None,
     sampler: Annotated[str | None, option("NAME", "Another sampler. Your own must be named every time.")] = None,

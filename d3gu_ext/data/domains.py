@@ -30,10 +30,9 @@ def find_dataset(
     source_free, known = bool(model_classes), known or Known()
     known = replace(known, classes=known.classes or model_classes)
     root, folder = _images_and_lists(root if source_free or lists else unpacked(root, ignore, source), lists)
-    notes: list[str] = []
-    listed = list(find_lists(folder)) if source_free or lists else _listed(folder, source, notes)
-    notes += no_lists(folder) if listed else []
-    found = listed or _domain_folders(root, ignore, [source, *(targets or ())], notes if targets is None else [])
+    listed = list(find_lists(folder)) if source_free or lists else _listed(folder, source)
+    found = listed or _domain_folders(root, ignore, named=[source, *(targets or known.targets)])
+    notes = no_lists(folder) if listed else _passed_over(root, ignore, found, all_targets=targets is None)
     where = f"the list files in {folder}" if listed else f"the folders in {root}"
     domains = choose_domains(found, source, targets, where, source_free, notes)
     to_read = domains[SOURCE + 1 :] if source_free else domains
@@ -46,7 +45,7 @@ def find_dataset(
 
 def find_domains(root: Path, ignore: Ignore, lists: str | None = None) -> list[str]:
     root, folder = _images_and_lists(root if lists else unpacked(root, ignore), lists)
-    return list(find_lists(folder)) if lists else _listed(folder, None, []) or _domain_folders(root, ignore)
+    return list(find_lists(folder)) if lists else _listed(folder) or _domain_folders(root, ignore)
 
 
 def unpacked(root: Path, ignore: Ignore, source: str | None = None) -> Path:
@@ -55,7 +54,7 @@ def unpacked(root: Path, ignore: Ignore, source: str | None = None) -> Path:
     inner = root
     while not find_lists(inner) and len(names := _domain_folders(inner, ignore)) == 1:
         inner /= names[0]
-    domains = _listed(inner, source, []) or _domain_folders(inner, ignore)
+    domains = _listed(inner, source) or _domain_folders(inner, ignore)
     return inner if domains and (source is None or as_found(source, domains) in domains) else root
 
 
@@ -92,26 +91,31 @@ def _images_and_lists(root: Path, lists: str | None) -> tuple[Path, Path]:
     return official if only_lists and official.is_dir() else root, folder
 
 
-def _listed(root: Path, source: str | None, notes: list[str]) -> list[str]:
+def _listed(root: Path, source: str | None = None) -> list[str]:
     """The domains that have list files. A download often has lists of another kind, such as one of all its images."""
-    files = find_lists(root)
-    lists, folders = set(map(folded, files)), {folded(folder.name) for folder in subfolders(root)}
-    if lists & folders or (len(lists) > 1 if source is None else folded(source) not in folders):
-        return list(files)
-    notes += left_out([path.name for parts in files.values() for path in parts.values()], "list", "named for no domain")
-    return []
+    lists, folders = list(find_lists(root)), {folded(folder.name) for folder in subfolders(root)}
+    named_like_a_folder = any(folded(name) in folders for name in lists)
+    folders_will_do = len(lists) < 2 if source is None else folded(source) in folders
+    return [] if folders_will_do and not named_like_a_folder else lists
 
 
-def _domain_folders(root: Path, ignore: Ignore, named: Sequence[str] = (), notes: list[str] | None = None) -> list[str]:
-    """Unless it is `named`, a folder of scripts or papers is no domain. An empty one is, to be refused later."""
-    folders = [folder for folder in subfolders(root) if not ignore(folder)]
-    unnamed = [folder for folder in folders if folded(folder.name) not in map(folded, named)]
-    with_images, all_copies = folders_with_images(root), copies_in(root)
-    others = [folder.name for folder in unnamed if folder not in with_images and any(files_below(folder))]
-    copies = [folder.name for folder in unnamed if folder in all_copies]
-    if notes is not None:
-        notes += left_out(others, "folder", "without images") + left_out(copies, "folder", "with the domains again")
-    return [folder.name for folder in folders if folder.name not in others + copies]
+def _domain_folders(root: Path, ignore: Ignore, named: Sequence[str] = ()) -> list[str]:
+    """Unless it is `named`, a folder of scripts, papers or copies is no domain. An empty one is, to be refused."""
+    with_own_images, wanted = set(folders_with_images(root)) - set(copies_in(root)), set(map(folded, named))
+    return [
+        folder.name
+        for folder in subfolders(root)
+        if not ignore(folder)
+        and (folder in with_own_images or folded(folder.name) in wanted or not any(files_below(folder)))
+    ]
+
+
+def _passed_over(root: Path, ignore: Ignore, domains: Sequence[str], all_targets: bool) -> list[str]:
+    """Notes on the lists and folders that might have been meant as domains."""
+    lists = [path.name for parts in find_lists(root).values() for path in parts.values()]
+    folders = [folder.name for folder in subfolders(root) if all_targets and not ignore(folder)]
+    others = [name for name in folders if name not in domains]
+    return left_out(lists, "list", "named for no domain") + left_out(others, "folder", "with no images or only copies")
 
 
 def _for_model(targets: Reading, source: str, classes: Sequence[str]) -> Reading:

@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import filterfalse
 from pathlib import Path
 
 from d3gu_ext.data.errors import InputError, some
@@ -12,16 +13,11 @@ from d3gu_ext.data.spelling import class_key, folded
 from d3gu_ext.data.tree import HEIF_SUFFIXES, Ignore, files_below, is_image, subfolders
 
 
-def read_folders(root: Path, domains: Sequence[str], known: Known) -> Reading:
+def read_folders(root: Path, domains: Sequence[str], known: Known, ignore: Ignore = lambda _: False) -> Reading:
     """Classes are the names of the class folders of all these domains, sorted."""
     reading = Reading()
     for domain, parts in zip(domains, find_class_folders([root / name for name in domains], known), strict=True):
-        train, test = (_labels(root, each, parts.others, known, reading.notes) for each in (parts.train, parts.test))
-        reading.domains[domain] = Split(train, test if parts.test else None)
-        reading.notes += _doubts(root, parts)
-        if parts.others or len(parts.train) > 1:
-            used, others = (_names(root, each) for each in ([*parts.train, *parts.test], parts.others))
-            reading.notes.append(f"Read the class folders in {used}" + (f", and left out {others}" if others else ""))
+        reading.domains[domain] = _read_parts(root, parts, known, ignore, reading.notes)
     for key in (folded, class_key):
         _spell_alike(reading, known.classes, key)
     reading.classes = sorted(reading.labels_in_use())
@@ -41,12 +37,24 @@ def image_names(root: Path, folder: Path, notes: list[str], ignore: Ignore = lam
     return images
 
 
-def _labels(root: Path, folders: Sequence[Path], others: Sequence[Path], known: Known, notes: list[str]) -> Labels:
+def _read_parts(root: Path, parts: Parts, known: Known, ignore: Ignore, notes: list[str]) -> Split:
+    def is_unused(folder: Path) -> bool:
+        return folder in parts.others or ignore(folder)
+
+    train, test = (_labels(root, folders, is_unused, known, notes) for folders in (parts.train, parts.test))
+    notes += _doubts(root, [*filterfalse(ignore, parts.class_folders)])
+    if (others := [*filterfalse(ignore, parts.others)]) or len(parts.train) > 1:
+        used = f"Read the class folders in {_names(root, [*parts.train, *parts.test])}"
+        notes.append(f"{used}, and left out {_names(root, others)}" if others else used)
+    return Split(train, test if parts.test else None)
+
+
+def _labels(root: Path, folders: Sequence[Path], ignore: Ignore, known: Known, notes: list[str]) -> Labels:
     labels: Labels = {}
     classless, newer = [], []
-    for folder in folders:
+    for folder in filterfalse(ignore, folders):
         start, no_classes = len(_prefix(root, folder)), _unlabelled_folders(folder) - set(known.classes)
-        for name in image_names(root, folder, notes, others.__contains__):
+        for name in image_names(root, folder, notes, ignore):
             label, slash, _ = name[start:].partition("/")
             if not known.takes_heif and name.lower().endswith(HEIF_SUFFIXES):
                 newer.append(name)
@@ -71,10 +79,11 @@ def _unlabelled_folders(folder: Path) -> set[str]:
     return {name for name, key in keys.items() if UNLABELLED.fullmatch(key) and not is_class}
 
 
-def _doubts(root: Path, parts: Parts) -> list[str]:
+def _doubts(root: Path, class_folders: Sequence[Path]) -> list[str]:
     """Beside `cat` and `dog`, the folder of `toy/cat` and `toy/dog` is a class, and that of `may/cat` is none."""
-    below = {folder: Parts([folder]).classes - {class_key(folder.name)} for folder in parts.class_folders}
-    doubtful = [folder for folder, names in below.items() if names and names <= parts.classes]
+    classes = {class_key(folder.name) for folder in class_folders}
+    below = {folder: Parts([folder]).classes - {class_key(folder.name)} for folder in class_folders}
+    doubtful = [folder for folder, names in below.items() if names and names <= classes]
     if not 0 < len(doubtful) < len(below) / 2:  # numbered classes often have numbered subfolders
         return []
     return [

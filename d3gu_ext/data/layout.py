@@ -23,6 +23,7 @@ class Known:
     """What a run has settled already about how its folders are read."""
 
     classes: Sequence[str] = ()
+    targets: Sequence[str] = ()
     reader: int = READER  # an experiment goes on with the images that it began with
 
     @property

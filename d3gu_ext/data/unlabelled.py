@@ -67,17 +67,13 @@ class Folders:
     def _source(self, known: Sequence[str], notes: list[str]) -> Labels:
         if self.source_free:
             return {}
-        reading = read_folders(self.root, self._domains(targets=None)[:1], Known(known))
-        [source] = reading.domains
+        source = self._domains(targets=None)[SOURCE]
+        reading = read_folders(self.root, [source], Known(known), self._is_validation)
         notes += reading.notes_with_source(source)
-        labels = reading.domains[source].train
-        if self.validation and self.validation.is_relative_to(self.root):
-            prefix = f"{self.validation.relative_to(self.root).as_posix()}/"
-            return {name: label for name, label in labels.items() if not name.startswith(prefix)}
-        return labels
+        return reading.domains[source].train
 
     def _is_validation(self, folder: Path) -> bool:
-        return self.validation is not None and folder.resolve() == self.validation.resolve()
+        return self.validation is not None and folder.resolve().is_relative_to(self.validation.resolve())
 
 
 def _extended(known: Sequence[str], source: Labels) -> list[str]:

@@ -44,12 +44,10 @@ class ClassNames:
         advice = f". If it is a new class, pass --add-class={shlex.quote(written)}" if _may_be_a_class(written) else ""
         raise InputError(f"unknown class {written[:200]!r}{self._hints.get(key, '')}{advice}")
 
-    def own(self, written: Iterable[str]) -> list[str]:
-        """The classes that these names stand for."""
-        names = [written] if isinstance(written, str) else list(written)
-        if unknown := [name for name in names if class_key(name) not in self._spellings]:
-            raise InputError(f"there is no class {unknown[0]!r}; the last ones are {some(self.names[-5:])}")
-        return list(map(self.find, names))
+    def find_class(self, written: str) -> str:
+        if class_key(written) not in self._spellings:
+            raise InputError(f"there is no class {written!r}; the last ones are {some(self.names[-5:])}")
+        return self.find(written)
 
     def _add(self, name: str) -> None:
         self.names.append(name)

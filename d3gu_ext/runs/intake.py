@@ -23,7 +23,7 @@ def folders_of(job: Job, settings: Settings) -> Folders:
 
 def without_classes(classes: Sequence[str], dropped: Sequence[str], folders: Folders, ledger: Ledger) -> list[str]:
     """`classes` but for the `dropped` ones, which no folder of the source and no label may use any more."""
-    names = ClassNames(classes).own(dropped)
+    names = set(map(ClassNames(classes).find_class, dropped))
     kept = [name for name in classes if name not in names]
     if in_source := folders.classes(kept)[len(kept) :]:
         raise InputError(f"the source has images of {some(in_source)}; rename or remove its folder to drop the class")

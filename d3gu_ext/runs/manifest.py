@@ -6,7 +6,7 @@ from typing import Any, Self
 from pydantic import BaseModel, model_validator
 
 from d3gu_ext.data.errors import InputError, some
-from d3gu_ext.data.spelling import folded
+from d3gu_ext.data.spelling import class_key
 from d3gu_ext.training.settings import Settings
 
 FORMAT = 1
@@ -62,8 +62,8 @@ class Manifest(Format):
 
     def not_yet_dropped(self, names: Sequence[str]) -> list[str]:
         """So that a command that was stopped after it dropped a class can be run again."""
-        gone = {folded(each.name) for each in self.dropped} - set(map(folded, self.classes))
-        return [name for name in ([names] if isinstance(names, str) else names) if folded(name) not in gone]
+        gone = {class_key(each.name) for each in self.dropped} - set(map(class_key, self.classes))
+        return [name for name in ([names] if isinstance(names, str) else names) if class_key(name) not in gone]
 
     def keeping(self, classes: list[str], stages: int) -> Self:
         """With only these of its classes, once `stages` are finished."""

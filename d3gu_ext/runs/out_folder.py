@@ -40,6 +40,8 @@ class OutFolder:
                 return filelock.FileLock(self.inside(_LOCK)).acquire(blocking=False)
             except filelock.Timeout:
                 raise InputError(f"another command is running in {self.path}; try again when it has ended") from None
+            except OSError as error:  # that of a network drive without locks names no file
+                raise OSError(error.errno, error.strerror, str(self.path / _LOCK)) from error
 
         return ranks.held_by_first(acquire)
 

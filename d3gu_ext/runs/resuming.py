@@ -26,7 +26,8 @@ def known_to(*folders: RunFolder) -> Known:
     """How the runs that these folders hold, if any, have read their data."""
     manifests = [manifest for folder in folders if (manifest := folder.begun())]
     classes = dict.fromkeys(name for manifest in manifests for name in manifest.classes)
-    return Known(list(classes), min((manifest.reader for manifest in manifests), default=READER))
+    targets = [name for manifest in manifests for name in manifest.settings.targets or ()]
+    return Known(list(classes), targets, min((manifest.reader for manifest in manifests), default=READER))
 
 
 def check_settings(folder: RunFolder, settings: Settings) -> Manifest | None:
