@@ -189,6 +189,11 @@ def test_classes_may_have_the_names_and_subfolders_of_other_layouts(tmp_path, so
     assert Folders(tmp_path, "s", None, None).classes() == sorted(set(classes[0].split()))
 
 
+def test_targets_may_keep_their_classes_under_the_same_days(tmp_path):
+    touch(tmp_path, "s/mug/1.jpg s/pen/1.jpg t/mon/mug/1.jpg t/tue/pen/1.jpg u/mon/pen/1.jpg u/tue/pen/1.jpg")
+    assert classes_by_domain(find_dataset(tmp_path, "s")) == ["mug pen", "mug pen", "pen pen"]
+
+
 def test_letter_case_is_set_aside_even_where_underscores_tell_classes_apart(tmp_path):
     touch(tmp_path, "s/a/1.jpg s/A_/1.jpg t/A/1.jpg")
     assert classes_by_domain(find_dataset(tmp_path, "s")) == ["A_ a", "a"]

@@ -20,7 +20,7 @@ def end_at_signals() -> None:
 
 
 def _end(number: int, frame: object) -> None:
-    """On the spot, which every file is written to survive.
+    """Exits without unwinding, which is safe because every file is written to survive a kill.
 
     An exception would be swallowed by a finaliser, become another error within an import, and wait for threads.
     """

@@ -8,7 +8,7 @@ from d3gu_ext.data.dataset import SOURCE, Dataset, Sample
 from d3gu_ext.data.errors import InputError, listing, some
 from d3gu_ext.data.folders import read_folders
 from d3gu_ext.data.layout import Known, Reading, Split, left_out
-from d3gu_ext.data.lists import find_lists, no_lists, read_lists
+from d3gu_ext.data.lists import find_lists, other_text_files, read_lists
 from d3gu_ext.data.spelling import as_found, folded
 from d3gu_ext.data.tree import Ignore, copies_in, files_below, folders_with_images, require_folder, subfolders
 
@@ -32,7 +32,7 @@ def find_dataset(
     root, folder = _images_and_lists(root if source_free or lists else unpacked(root, ignore, source), lists)
     listed = list(find_lists(folder)) if source_free or lists else _listed(folder, source)
     found = listed or _domain_folders(root, ignore, named=[source, *(targets or known.targets)])
-    notes = no_lists(folder) if listed else _passed_over(root, ignore, found, all_targets=targets is None)
+    notes = other_text_files(folder) if listed else _passed_over(root, ignore, found, all_targets=targets is None)
     where = f"the list files in {folder}" if listed else f"the folders in {root}"
     domains = choose_domains(found, source, targets, where, source_free, notes)
     to_read = domains[SOURCE + 1 :] if source_free else domains

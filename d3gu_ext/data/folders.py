@@ -73,14 +73,14 @@ def _labels(root: Path, folders: Sequence[Path], ignore: Ignore, known: Known, n
 
 
 def _unlabelled_folders(folder: Path) -> set[str]:
-    """Where labelling tools put the images that have no class. Beside `labeled`, that is a class, as of bottles."""
+    """Where labelling tools put images without a class. But `labeled` and `unlabeled` bottles are two classes."""
     keys = {inner.name: class_key(inner.name) for inner in subfolders(folder)}
     is_class = any(map(LABELLED.fullmatch, keys.values()))
     return {name for name, key in keys.items() if UNLABELLED.fullmatch(key) and not is_class}
 
 
 def _doubts(root: Path, class_folders: Sequence[Path]) -> list[str]:
-    """Beside `cat` and `dog`, the folder of `toy/cat` and `toy/dog` is a class, and that of `may/cat` is none."""
+    """Beside `cat` and `dog`, only their owner knows that `toy/cat` is of the class `toy`, and `may/cat` a cat."""
     classes = {class_key(folder.name) for folder in class_folders}
     below = {folder: Parts([folder]).classes - {class_key(folder.name)} for folder in class_folders}
     doubtful = [folder for folder, names in below.items() if names and names <= classes]

@@ -24,7 +24,7 @@ class Known:
 
     classes: Sequence[str] = ()
     targets: Sequence[str] = ()
-    reader: int = READER  # an experiment goes on with the images that it began with
+    reader: int = READER  # that of the release which began the run
 
     @property
     def takes_heif(self) -> bool:

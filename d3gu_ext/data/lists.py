@@ -34,7 +34,7 @@ def find_lists(folder: Path) -> ListFiles:
     return {name: parts for name, parts in files.items() if name in lists | empty}
 
 
-def no_lists(folder: Path) -> list[str]:
+def other_text_files(folder: Path) -> list[str]:
     """A note on the text files that are no lists."""
     lists = {path for parts in find_lists(folder).values() for path in parts.values()}
     others = [path.name for path in _text_files(folder) if path not in lists]

@@ -1,6 +1,6 @@
 """Where a domain keeps its class folders: at its top, in a wrapping folder, in `train` and `test`, or in several.
 
-A class may have any name and any subfolders. So a folder is a class if another domain, or the run, has that class.
+A class may have any name and any subfolders, so the classes of the other domains, and of the run, decide.
 """
 
 import re
@@ -36,14 +36,18 @@ class Parts:
 
 
 def find_class_folders(domains: Sequence[Path], known: Known) -> list[Parts]:
-    def classes_beside(place: int, all_parts: list[Parts]) -> set[str]:
-        others = [parts.classes for other, parts in enumerate(all_parts) if other != place]
-        return set(map(class_key, known.classes)).union(*others)
+    """The first of the `domains` is the source."""
+
+    def known_with(others: list[Parts]) -> set[str]:
+        return set(map(class_key, known.classes)).union(*(parts.classes for parts in others))
 
     choices = [_choices(domain, known) for domain in domains]
     innermost = [own[-1] for own in choices]
-    chosen = [_fitting(own, classes_beside(place, innermost)) for place, own in enumerate(choices)]
-    return [_or_deeper(parts, classes_beside(place, chosen)) for place, parts in enumerate(chosen)]
+    source, *targets = (
+        _fitting(own, known_with(innermost[:at] + innermost[at + 1 :])) for at, own in enumerate(choices)
+    )
+    source = _or_deeper(source, known_with(targets))
+    return [source, *(_or_deeper(target, known_with([source])) for target in targets)]
 
 
 def _fitting(choices: list[Parts], classes: set[str]) -> Parts:

@@ -35,7 +35,7 @@ def with_advice(folder: RunFolder, settings: Settings, stage: int) -> Iterator[N
             f"before that. For a lower rate, {_how_to_set(folder, settings, {rate: lower})}"
         ) from None
     except (MemoryError, RuntimeError) as error:
-        if is_out_of_memory(error) and settings.recipe != "frozen":  # whose batches are a few features
+        if is_out_of_memory(error) and settings.recipe != "frozen":  # a frozen run's batches are tiny
             halves = {name: max(1, getattr(settings, name) // 2) for name in ("source_batch", "target_batch")}
             error.add_note(f"For smaller batches, {_how_to_set(folder, settings, halves)}")
         raise

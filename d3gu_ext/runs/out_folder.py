@@ -60,7 +60,7 @@ class OutFolder:
             raise InputError(f"{self.path} is not {kind}, and holds {some(names, 3)}; choose another --out")
 
     def is_for_runs(self, path: Path) -> bool:
-        """Runs are often kept in the data folder, where they must not pass for domains, nor this one while empty."""
+        """Whether `path` holds only runs, or is yet to hold this one. In a data folder, it is then no domain."""
         if is_run_folder(path) or (path / _LOCK).exists():
             return True
         if inner := subfolders(path):

@@ -11,7 +11,7 @@ from d3gu_ext.training.settings import Settings
 
 
 def as_begun(folder: RunFolder, given: Settings) -> Settings:
-    """A run keeps what its recipe chose when it began. All else that the recipes have changed hangs on these."""
+    """A run keeps the defaults that it began with. All that differ between releases follow from these three."""
     if not (manifest := folder.begun()):
         return given
     kept = {"propagation", "target_batch", "labelled_batch"} - given.model_fields_set
