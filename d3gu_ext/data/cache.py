@@ -98,6 +98,8 @@ class RowCache:
         except Timeout:
             progress.say("Waiting for another run, which is filling the cache.")
             return lock.acquire()
+        except OSError as error:  # that of a network drive without locks names no place
+            raise OSError(error.errno, error.strerror, str(self.folder)) from error
 
     def _lacking(self, hashes: Sequence[bytes]) -> list[bytes]:
         self.check_space(hashes)
