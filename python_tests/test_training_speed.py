@@ -1,6 +1,7 @@
 """What keeps a GPU fed, as far as a CPU can show it."""
 
 import itertools
+import threading
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import d3gu_ext as d3
 from d3gu_ext.data.cache import RowCache
+from d3gu_ext.data.decode import in_batches
 from d3gu_ext.data.transfer import read_ahead
 from d3gu_ext.training.trainer import Trainer
 
@@ -90,3 +92,14 @@ def test_a_cpu_with_bf16_encodes_in_it_but_not_for_a_run_begun_in_fp32(tmp_path,
     assert [folder.name[-4:] for folder in (cache / "features").iterdir()] == ["fp32"]
     released.experiment(tmp_path, "new", stages=0)
     assert sorted(folder.name[-4:] for folder in (cache / "features").iterdir()) == ["bf16", "fp32"]
+
+
+@pytest.mark.parametrize("files", [0, 1, 4, 23])
+@pytest.mark.parametrize("slow", [False, True])
+def test_files_come_in_order_and_from_threads_only_if_they_are_slow(monkeypatch, files, slow):
+    monkeypatch.setattr("d3gu_ext.data.decode._QUICK", -1 if slow else 60)
+    read = list(in_batches(lambda number: (number, threading.get_ident()), range(files), size=4))
+    assert [[number for number, _ in batch] for batch in read] == [
+        [*range(files)[at : at + 4]] for at in range(0, files, 4)
+    ]
+    assert any(thread != threading.get_ident() for batch in read for _, thread in batch) == (slow and files > 1)

@@ -3,11 +3,13 @@
 import hashlib
 import io
 import threading
+import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from functools import lru_cache, partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,6 +20,8 @@ from PIL.JpegImagePlugin import JpegImageFile
 
 Result = TypeVar("Result")
 
+# In seconds. On files that take less, threads fight over Python's lock, and are up to six times slower than one.
+_QUICK, _SLACK = 0.0004, 0.2
 MOST_PIXELS = 300_000_000
 _READ_AHEAD = bytes(16)  # libjpeg looks this far past the last pixel, unless it meets the end marker
 
@@ -116,13 +120,25 @@ def content_hash(path: Path) -> bytes | None:
 
 
 def in_batches(read: Callable[[Path], Result], paths: Sequence[Path], size: int) -> Iterator[list[Result]]:
-    """`read` of every path, in order. Threads work on the next batch while the caller uses this one."""
+    """`read` of every path, in order. Once that proves slow, threads work on the next batch during this one's use."""
+    results = _read_in_order(read, paths, ahead=size)
+    while batch := list(islice(results, size)):
+        yield batch
+
+
+def _read_in_order(read: Callable[[Path], Result], paths: Sequence[Path], ahead: int) -> Iterator[Result]:
+    done, slack = 0, _SLACK
+    while done < len(paths) and slack > 0:
+        start = time.perf_counter()
+        result = read(paths[done])
+        done, slack = done + 1, min(_SLACK, slack + _QUICK - (time.perf_counter() - start))
+        yield result
     with ThreadPoolExecutor() as threads:
-        pending = threads.map(read, paths[:size])
-        for end in range(size, len(paths) + size, size):
-            batch = list(pending)
-            pending = threads.map(read, paths[end : end + size])
-            yield batch
+        pending = deque(threads.submit(read, path) for path in paths[done : done + ahead])
+        for path in paths[done + ahead :]:
+            pending.append(threads.submit(read, path))
+            yield pending.popleft().result()
+        yield from (each.result() for each in pending)
 
 
 def _pad(jpeg: JpegImageFile) -> None:
