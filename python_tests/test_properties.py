@@ -115,11 +115,10 @@ def test_a_rows_utility_is_its_own_wherever_the_rows_lie(form, seed, rows, dim, 
     changed = moved_heads(model, shift)
     for layer in map(first_layer, changed.values()):
         layer.weight.data /= 2.0**power
-    whole, part = (
-        d3.gradient_utility(form(x), **model),
-        d3.gradient_utility(form(x[some] + shift) * 2.0**power, **changed),
-    )
-    assert_close(part.score * 2.0**power, whole.score[some], rtol=0, atol=4e-3 * float(whole.cls_norm.max()))
+    whole = d3.gradient_utility(form(x), **model)
+    part = d3.gradient_utility(form(x[some] + shift) * 2.0**power, **changed)
+    smooth = first_layer(model["discriminator"])(form(x[some])).all(1)  # on a ReLU's edge there is no gradient
+    assert ((part.score * 2.0**power - whole.score[some])[smooth].abs() <= 4e-3 * whole.cls_norm.max()).all()
     assert torch.equal(part.pseudo_label, whole.pseudo_label[some])
     assert (whole.cosine.abs() <= 1).all() and (whole.score >= 0).all()
 
