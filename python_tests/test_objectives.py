@@ -108,6 +108,14 @@ def test_shot_maximises_information_under_a_fixed_classifier(source, labelled):
     assert unchanged == {"classifier.weight", "classifier.bias"}
 
 
+def test_the_weights_of_mme_and_shot_scale_their_losses():
+    step = Step({}, {}, objective="mme", mme_weight=0.7)
+    step.check({"classifier.weight": step.gradients(-0.7 * entropy(step.p(UNLABELLED)))["classifier.weight"]})
+    step = Step({}, {}, objective="shot", shot_weight=3)
+    p = step.p(UNLABELLED)
+    step.check({"backbone.weight": step.gradients(3 * (entropy(p) - entropy(p.mean(0))))["backbone.weight"]})
+
+
 @pytest.mark.parametrize(
     ("domains", "classes", "expected"),
     [
