@@ -155,6 +155,8 @@ class Run:
             classes = ClassNames(folders.classes(manifest.classes), add_classes).names
             ledger, receipt = take_in(self._folder, folders, classes, sources, self._folder.questions(self.round))
             dropping = manifest.not_yet_dropped(drop_classes)
+            if dropping and settings.from_run and not self.round:  # that model's outputs would get the wrong names
+                raise InputError(f"{self.folder} has not taken over its model yet; continue it before you drop a class")
             kept = without_classes(classes, dropping, folders, ledger) if dropping else classes
             if new := classes[len(manifest.classes) :]:  # first, so that a kill leaves no label without its class
                 manifest.classes = classes
@@ -162,6 +164,7 @@ class Run:
                 self._progress.say(f"New classes: {some(new)}")
             self._folder.save_ledger(ledger)
             if dropping:  # last, for the same reason
+                self._folder.discard_unfinished(self.round)  # its outputs are in the former order
                 self._folder.save_manifest(manifest.keeping(kept, self.round))
                 self._progress.say(f"Dropped classes: {some(dropping)}")
         if sources:
