@@ -53,6 +53,14 @@ def test_an_experiments_predictions_have_the_accuracy_that_it_reports(tmp_path, 
     assert accuracy == pytest.approx(results.stages[-1].domains["shop"].accuracy) and accuracy < 100
 
 
+def test_cached_pixels_and_files_give_the_same_predictions(data, out, cache):
+    run = start(data, out, recipe="finetune")
+    write_image(data, "street/5a.png")  # so that a batch has both kinds
+    mostly_cached = run.predict(data)
+    shutil.rmtree(cache)
+    assert run.predict(data) == mostly_cached
+
+
 def test_predict_finds_the_images_that_a_run_encoded_in_bf16(data, out, monkeypatch):
     monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: True)
     run = start(data, out)

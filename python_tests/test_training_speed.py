@@ -2,6 +2,8 @@
 
 import itertools
 import threading
+import time
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -103,3 +105,20 @@ def test_files_come_in_order_and_from_threads_only_if_they_are_slow(monkeypatch,
         [*range(files)[at : at + 4]] for at in range(0, files, 4)
     ]
     assert any(thread != threading.get_ident() for batch in read for _, thread in batch) == (slow and files > 1)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_an_error_or_an_early_stop_leaves_the_queued_files_unread(monkeypatch, fails):
+    monkeypatch.setattr("d3gu_ext.data.decode._SLACK", 0)
+    begun, threads = [], threading.active_count()
+
+    def read(number):
+        begun.append(number)
+        if number >= 500 - fails:
+            time.sleep(0.1)
+        if fails and number == 499:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt) if fails else nullcontext():
+        next(in_batches(read, range(2000), size=500))
+    assert len(begun) < 900 and threading.active_count() <= threads

@@ -133,12 +133,15 @@ def _read_in_order(read: Callable[[Path], Result], paths: Sequence[Path], ahead:
         result = read(paths[done])
         done, slack = done + 1, min(_SLACK, slack + _QUICK - (time.perf_counter() - start))
         yield result
-    with ThreadPoolExecutor() as threads:
+    threads = ThreadPoolExecutor()
+    try:
         pending = deque(threads.submit(read, path) for path in paths[done : done + ahead])
         for path in paths[done + ahead :]:
             pending.append(threads.submit(read, path))
             yield pending.popleft().result()
         yield from (each.result() for each in pending)
+    finally:
+        threads.shutdown(cancel_futures=True)  # an error or Ctrl-C must not wait for a whole batch of large files
 
 
 def _pad(jpeg: JpegImageFile) -> None:
