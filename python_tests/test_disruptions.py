@@ -20,8 +20,10 @@ import d3gu_ext as d3
 from d3gu_ext.cli.app import app
 from d3gu_ext.data.errors import InputError
 from d3gu_ext.data.progress import Progress
+from d3gu_ext.data.views import Views
 from d3gu_ext.runs import files, jobs
 from d3gu_ext.runs.folder import RunFolder
+from d3gu_ext.training.caches import pixel_cache
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or torch.cuda.is_available(), reason="forks a process that has trained, and reads /proc"
@@ -150,10 +152,12 @@ def test_a_drive_that_cannot_sync_a_folder_is_written_to(tmp_path, monkeypatch):
     assert files_in(tmp_path) == {"new/labels.json": b"whole"}
 
 
-def test_a_drive_without_locks_is_named(out):
+def test_a_drive_without_locks_is_named(tmp_path, out):
     no_locks = mock.patch("fcntl.flock", side_effect=OSError(errno.ENOLCK, "No locks available"))
     with no_locks, pytest.raises(OSError, match=r"No locks available: .*\.lock"), RunFolder(out).lock():
         pass
+    with no_locks, pytest.raises(OSError, match=r"No locks available: .*cache/pixels/\d+/lock"):
+        pixel_cache(Views(14, (0, 0, 0), (1, 1, 1))).fill([tmp_path / "a.png"], [bytes(32)], Progress(quiet=True), "")
 
 
 def test_a_run_in_the_data_folder_that_was_killed_while_empty_is_no_domain(tmp_path):

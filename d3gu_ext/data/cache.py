@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 
 from d3gu_ext.data import ranks
 from d3gu_ext.data.decode import decode, in_batches
-from d3gu_ext.data.errors import InputError, count
+from d3gu_ext.data.errors import InputError, count, naming
 from d3gu_ext.data.progress import Progress
 
 _HASH_BYTES = 32
@@ -92,14 +92,13 @@ class RowCache:
     def _lock(self, progress: Progress) -> AbstractContextManager[object]:
         """Runs that start together take turns, and the later ones find the work done."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.folder / "lock")
-        try:
-            return lock.acquire(blocking=False)
-        except Timeout:
-            progress.say("Waiting for another run, which is filling the cache.")
-            return lock.acquire()
-        except OSError as error:  # that of a network drive without locks names no place
-            raise OSError(error.errno, error.strerror, str(self.folder)) from error
+        lock = FileLock(file := self.folder / "lock")
+        with naming(file):
+            try:
+                return lock.acquire(blocking=False)
+            except Timeout:
+                progress.say("Waiting for another run, which is filling the cache.")
+                return lock.acquire()
 
     def _lacking(self, hashes: Sequence[bytes]) -> list[bytes]:
         self.check_space(hashes)
@@ -120,21 +119,19 @@ class RowCache:
 
     def _append(self, batch: np.ndarray, images: list[bytes]) -> None:
         """The ranks of a run take turns. Whatever a killed process left unfinished is cut off first."""
-        try:
-            with (
-                FileLock(self.folder / "append-lock").acquire(poll_interval=0.001),
-                self._rows_file.open("ab") as rows,
-                self._hashes_file.open("ab") as hashes,
-            ):
-                complete = self._complete_rows()
-                rows.truncate(complete * self._row_bytes)
-                hashes.truncate(complete * _HASH_BYTES)
-                rows.write(np.ascontiguousarray(batch, self._dtype).data)
-                rows.flush()
-                os.fsync(rows.fileno())
-                hashes.write(b"".join(images))
-        except OSError as error:  # that of a full disk names no place
-            raise OSError(error.errno, error.strerror, str(self.folder)) from error
+        with (
+            naming(self.folder),
+            FileLock(self.folder / "append-lock").acquire(poll_interval=0.001),
+            self._rows_file.open("ab") as rows,
+            self._hashes_file.open("ab") as hashes,
+        ):
+            complete = self._complete_rows()
+            rows.truncate(complete * self._row_bytes)
+            hashes.truncate(complete * _HASH_BYTES)
+            rows.write(np.ascontiguousarray(batch, self._dtype).data)
+            rows.flush()
+            os.fsync(rows.fileno())
+            hashes.write(b"".join(images))
 
     def _complete_rows(self) -> int:
         if not (self._hashes_file.exists() and self._rows_file.exists()):

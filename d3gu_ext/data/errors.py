@@ -1,7 +1,9 @@
 """The errors that the user can put right, and help with wording them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 _CONTROL = re.compile(r"[\0-\t\v-\x1f\x7f-\x9f]")
 
@@ -15,6 +17,15 @@ class InputError(ValueError):
 
 class DivergenceError(RuntimeError):
     """Training has produced NaN or infinity."""
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Makes an `OSError` name `path`. That of a full disk, or of a network drive without locks, names no place."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
 
 
 def printable(text: str) -> str:

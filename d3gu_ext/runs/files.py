@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from d3gu_ext.data import ranks
+from d3gu_ext.data.errors import naming
 
 _under_way: set[Path] = set()
 
@@ -17,16 +18,15 @@ def write_atomically(path: Path, content: bytes) -> None:
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")  # another command may write it too
     _under_way.add(partial)
     try:
-        make_folder(path.parent)
-        remove_partial_files(path.parent, path.name)
-        with partial.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-        _sync_names(path.parent)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
+        with naming(path):
+            make_folder(path.parent)
+            remove_partial_files(path.parent, path.name)
+            with partial.open("xb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+            _sync_names(path.parent)
     finally:
         if os.path.lexists(partial):
             partial.unlink()

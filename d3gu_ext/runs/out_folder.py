@@ -1,12 +1,12 @@
 """What the folder of a run and that of a comparison have in common."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 import filelock
 
 from d3gu_ext.data import ranks
-from d3gu_ext.data.errors import InputError, some
+from d3gu_ext.data.errors import InputError, naming, some
 from d3gu_ext.data.tree import subfolders, visible
 from d3gu_ext.runs.files import make_folder, require_writable
 
@@ -36,12 +36,9 @@ class OutFolder:
         def acquire() -> AbstractContextManager[object]:
             make_folder(self.path)
             require_writable(self.path / _LOCK)
-            try:
-                return filelock.FileLock(self.inside(_LOCK)).acquire(blocking=False)
-            except filelock.Timeout:
-                raise InputError(f"another command is running in {self.path}; try again when it has ended") from None
-            except OSError as error:  # that of a network drive without locks names no file
-                raise OSError(error.errno, error.strerror, str(self.path / _LOCK)) from error
+            with naming(file := self.inside(_LOCK)), suppress(filelock.Timeout):
+                return filelock.FileLock(file).acquire(blocking=False)
+            raise InputError(f"another command is running in {self.path}; try again when it has ended")
 
         return ranks.held_by_first(acquire)
 
