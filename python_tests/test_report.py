@@ -115,6 +115,7 @@ def test_a_job_shows_what_it_has_measured_and_the_open_round(page, tmp_path, out
     run = start(data, out, audit=6)
     show(page, out / "report.html")
     expect(page.locator(".notice")).to_contain_text("Accuracy is unknown")
+    expect(page.get_by_text("3 picks a round by gu-kmeans")).to_be_visible()
     expect(page.locator(".picks i")).to_have_count(3)  # suggestions; those of the audit would sway its answers
 
     run.add_labels(true_labels(data, run.picks))

@@ -14,7 +14,7 @@ from d3gu_ext.training.settings import Settings
 
 def experiment_page(settings: Settings, results: Results, rounds: Sequence[Round]) -> Page:
     stages, colours = results.stages, sections.domain_colours(results.stages)
-    page = sections.run_page("Experiment", settings, stages)
+    page = sections.run_page("Experiment", settings, stages, picks=settings.stages > 0)
     if not stages:
         return page
     if not is_finished(settings, results):

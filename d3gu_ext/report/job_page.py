@@ -17,7 +17,7 @@ _UNKNOWN = "To measure it, continue with --audit N and answer those images, or w
 def job_page(settings: Settings, results: JobResults, rounds: Sequence[Round], revision: int) -> Page:
     """`revision` is that of the stored answers."""
     stages, colours = results.stages, sections.domain_colours(results.stages)
-    page = sections.run_page("Labelling job", settings, stages)
+    page = sections.run_page("Labelling job", settings, stages, picks=True)
     del page.settings["stages"]  # the person decides when to stop
     if not stages:
         return page

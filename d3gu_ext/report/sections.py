@@ -32,12 +32,12 @@ class Round(NamedTuple):
     map: PoolMap | None
 
 
-def run_page(kind: str, settings: Settings, stages: Stages) -> Page:
-    """A page with no results on it yet."""
+def run_page(kind: str, settings: Settings, stages: Stages, picks: bool) -> Page:
+    """A page with no results on it yet. `picks` says whether the run goes beyond its pretraining."""
     targets = list(stages[-1].domains) if stages else settings.targets or ["all other domains"]
     title = f"{settings.source} → {', '.join(targets) if len(targets) <= 5 else count(len(targets), 'target')}"
     facts = [
-        f"{count(settings.budget, 'pick')} a round by {settings.sampler}" if settings.stages else "pretraining only",
+        f"{count(settings.budget, 'pick')} a round by {settings.sampler}" if picks else "pretraining only",
         f"recipe {settings.recipe} with {settings.backbone}",
         *(["label propagation"] if settings.propagation else []),
         *(["no source images"] if settings.from_run else []),
