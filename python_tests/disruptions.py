@@ -61,6 +61,7 @@ class Ending:
 def in_a_fork(command, prepare=lambda: None, meanwhile=lambda pid: None):
     """Runs `d3gu-run` as a process of its own, which calls `prepare` first."""
     reader, writer = os.pipe()
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # until the fork has shed this process's handler
     if not (pid := os.fork()):
         status = 99
         try:
@@ -68,6 +69,7 @@ def in_a_fork(command, prepare=lambda: None, meanwhile=lambda pid: None):
             sys.stdout = sys.stderr = os.fdopen(2, "w", buffering=1)
             sys.argv = ["d3gu-run", *shlex.split(command)]
             signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             prepare()
             main()
         except SystemExit as end:
@@ -76,6 +78,7 @@ def in_a_fork(command, prepare=lambda: None, meanwhile=lambda pid: None):
             traceback.print_exc()
         finally:
             os._exit(status)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     os.close(writer)
     meanwhile(pid)
     with os.fdopen(reader) as output:
