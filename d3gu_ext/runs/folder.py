@@ -172,9 +172,10 @@ class RunFolder(OutFolder):
         self._write(f"round-{number}/prototypes.json", Prototypes(prototypes=prototypes))
 
     def prototypes(self, number: int) -> list[Prototype]:
-        saved = self._read_if_there(f"round-{number}/prototypes.json", Prototypes)
+        if not (saved := self._read_if_there(f"round-{number}/prototypes.json", Prototypes)):
+            return []
         classes = set(self.manifest().classes)  # a job may have dropped one since
-        return [each for each in saved.prototypes if each.label in classes] if saved else []
+        return [each for each in saved.prototypes if each.label in classes]
 
     def save_sets(self, number: int, sets: dict[str, list[str]]) -> None:
         self._write(f"round-{number}/sets.json", Sets(sets=sets))

@@ -63,8 +63,10 @@ def plan(
     runs = []
     for task, dataset, begun in _tasks(root, out, sources, first, pairs):
         domains = {"source": dataset.domains[0], "targets": dataset.domains[1:]}
+        begun_batches = {each.manifest().settings.target_batch for each in begun}
         for seed, (place, point) in itertools.product(seeds, enumerate(points)):
-            settings = _filled(parse_settings(shared | point | domains | {"seed": seed}, config), dataset, begun)
+            given = parse_settings(shared | point | domains | {"seed": seed}, config)
+            settings = _filled(given, dataset, begun_batches)
             name = {axis: str(value) for axis, value in point.items()} or {"sampler": settings.sampler}
             picker = samplers[place] or find_sampler(settings)
             runs.append(Planned(place, name, task, dataset, settings, module, picker))
@@ -115,11 +117,11 @@ def _of_method(dataset: Dataset) -> dict[str, object]:
     return {name: published.get(name, Settings.model_fields[name].default) for name in names}
 
 
-def _filled(given: Settings, dataset: Dataset, begun: Sequence[RunFolder]) -> Settings:
+def _filled(given: Settings, dataset: Dataset, begun_batches: set[int]) -> Settings:
     """A benchmark gets the published settings of the method under any recipe, so that the figures line up."""
     taken = {*given.model_fields_set, "beta"}  # the recipe's is the paper's, unless propagation was asked for
     open_ones = {name: value for name, value in _of_method(dataset).items() if name not in taken}
-    if given.recipe != "paper" and given.target_batch in (each.manifest().settings.target_batch for each in begun):
+    if given.recipe != "paper" and given.target_batch in begun_batches:
         open_ones["target_batch"] = given.target_batch  # as begun, before many targets came to share their batches
     settings = with_recipe(given.model_copy(update=open_ones), dataset)
     find_device(settings.device)

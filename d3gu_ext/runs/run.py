@@ -217,7 +217,7 @@ class Run:
     def _trained_model(self) -> TrainedModel:
         from d3gu_ext.runs.trained import load_model
 
-        return load_model(self._folder, self.results, _given(self._options))
+        return load_model(self._folder, _given(self._options))
 
     def _job(self, manifest: Manifest) -> Job:
         if manifest.job is None:

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 
 from d3gu_ext.data.errors import InputError
-from d3gu_ext.report.results import JobResults, Results
 from d3gu_ext.runs.folder import RunFolder
 from d3gu_ext.runs.preparation import take_code
 from d3gu_ext.training.backbones import Backbone, backbone_of, check_same_backbone
@@ -24,12 +23,12 @@ class TrainedModel:
     bf16: bool  # whether a frozen backbone encodes in it, as it would for the run
 
 
-def load_model(folder: RunFolder, results: Results | JobResults, options: dict[str, Any]) -> TrainedModel:
-    if not results.stages:
+def load_model(folder: RunFolder, options: dict[str, Any]) -> TrainedModel:
+    if not (stages := folder.any_results().stages):
         raise InputError(f"{folder.path} has no model yet; run the command that started it again")
     manifest, (module, _) = folder.manifest(), take_code(options)
     settings = parse_settings(manifest.settings.model_dump() | options)
-    device, weights = find_device(settings.device), folder.weights(len(results.stages) - 1)
+    device, weights = find_device(settings.device), folder.weights(len(stages) - 1)
     backbone = backbone_of(settings, module)
     check_same_backbone(manifest.backbone_hash, backbone.fingerprint)
     with seeded(0):  # new layers draw random numbers, which must not be the caller's
