@@ -6,13 +6,13 @@ labelling.md, drop-in.md and official-code.md need more of a setting, and have t
 import re
 import shlex
 from pathlib import Path
-from textwrap import dedent
 
 import numpy as np
 import pytest
 import torch
 from image_folders import QUICK, write_domains
 from jobs import colour_of, read_csv, write_csv, write_job_data
+from manual import PAGES, ROOT, blocks, text_of
 from torch import nn
 from typer.main import get_command
 from typer.testing import CliRunner
@@ -20,18 +20,12 @@ from typer.testing import CliRunner
 from d3gu_ext.cli.app import app
 from d3gu_ext.training import backbones, recipes
 
-ROOT = Path(__file__).parents[1]
-PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 SMALL = {name: value for name, value in QUICK.items() if name not in ("source", "backbone")} | {
     "pretrain_steps": 2,
     "stage_steps": 2,
 }
 # The last of two values counts.
 SHORTER = {"compare": "--sources dslr --seeds 0 --stages 1", "bench": "--rows 60 --features 8 --classes 2 --budget 5"}
-
-
-def blocks(page, language):
-    return [*map(dedent, re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text("utf-8"), re.S))]
 
 
 def shell_lines(page):
@@ -60,7 +54,7 @@ def _among_small_data(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_to_files_and_headings(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", PAGES[page].read_text("utf-8")):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text_of(page)):
         path = PAGES[page].parent / target if target else PAGES[page]
         assert path.exists(), target
         headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M) if anchor else [""]
@@ -73,7 +67,7 @@ def test_every_command_and_script_exists_with_the_options_shown(page):
         if words[0] in ("d3gu-run", "torchrun"):
             name, *arguments = words[words.index("d3gu_ext") + 1 if "d3gu_ext" in words else 1 :]
             get_command(app).commands[name].make_context(name, arguments)
-    text = PAGES[page].read_text("utf-8")
+    text = text_of(page)
     paths = re.findall(r"(?<![\w/~-])((?:benchmarks|scripts|examples|csrc|python_tests|d3gu_ext)/[\w/.]*\w)", text)
     assert [path for path in paths if "NAME" not in path and not (ROOT / path).exists()] == []
 

@@ -3,23 +3,21 @@
 import re
 import runpy
 import shlex
-from pathlib import Path
 
+from manual import ROOT, blocks, text_of
 from typer.testing import CliRunner
 
 from d3gu_ext.cli.app import app
 
-ROOT = Path(__file__).parents[1]
-PAGE = (ROOT / "docs/drop-in.md").read_text("utf-8")
 DANN = ROOT / "examples/dann.py"
 
 
 def test_the_pages_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", PAGE, re.S)), names := {})
+    exec("\n".join(blocks("drop-in", "python")), names := {})
     assert len(set(names["to_label"])) == 20
 
-    commands = re.findall(r"^d3gu-run (.*)", PAGE, re.M)
+    commands = re.findall(r"^d3gu-run (.*)", text_of("drop-in"), re.M)
     outputs = [CliRunner().invoke(app, [*shlex.split(command), "--device=cpu"]).stdout.split() for command in commands]
     assert [len(set(rows)) for rows in outputs] == [20] * 3
     assert list(map(int, outputs[-1])) == names["selection"].indices.tolist()
@@ -33,5 +31,5 @@ def test_the_dann_loop_gains_from_its_picks(capsys):
 
 def test_the_page_shows_the_lines_that_the_dann_loop_gained():
     marked = [line.split("#")[0].strip() for line in DANN.read_text("utf-8").splitlines() if "  # d3gu" in line]
-    shown = [line.split("#")[0].strip() for line in re.search(r"```py\n(.*?)```", PAGE, re.S)[1].splitlines()]
+    shown = [line.split("#")[0].strip() for line in blocks("drop-in", "py")[0].splitlines()]
     assert len(marked) == 11 and set(shown) <= set(marked)

@@ -10,6 +10,7 @@ import pytest
 import torch
 import yaml
 from image_folders import CLASSES, QUICK, write_domains, write_lists
+from manual import blocks, text_of
 from official_files import save_checkpoint
 from safetensors.torch import load_file
 from torch import nn
@@ -23,8 +24,7 @@ from d3gu_ext.training import official_file
 from d3gu_ext.training.backbones import small_cnn
 from d3gu_ext.training.settings import parse_settings
 
-PAGE = (Path(__file__).parents[1] / "docs/official-code.md").read_text("utf-8")
-EXAMPLE = re.search(r"```yaml\n(.*?)```", PAGE, re.S)[1]
+PAGE, EXAMPLE = text_of("official-code"), blocks("official-code", "yaml")[0]
 CONFIG, CHECKPOINT = Path("config/active.yaml"), Path("exps/pretrain/ckpt/last.pth")
 SMALL = {
     "MODEL.BACKBONE.TYPE": None,

@@ -5,7 +5,6 @@ import re
 import warnings
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from image_folders import CLASSES, write_domains
+from manual import blocks
 from safetensors.torch import save_file
 
 from d3gu_ext.data.arrays import map_array
@@ -26,7 +26,6 @@ from d3gu_ext.training.stored_heads import read_heads
 
 IMAGES = ["t/blue/00.png", "t/green/01.png"]
 CHOICE = {"type": "choices", "value": {"choices": ["blue"]}}
-OFFICIAL_PAGE = (Path(__file__).parents[1] / "docs/official-code.md").read_text("utf-8")
 GOOD = {
     "t.txt": 't/blue/00.png 0\n# a note\n"t\\green\\01.png", 1\n',
     "classes.txt": "blue\ngreen\nred\n",
@@ -35,7 +34,7 @@ GOOD = {
     "export.json": json.dumps([{"id": 1, "data": {"path": IMAGES[0]}, "annotations": [{"result": [CHOICE]}]}]),
     "min.json": json.dumps([{"image": "/data/local-files/?d=00.png", "label": "blue", "annotator": 1}]),
     "settings.yaml": "source: s\ntargets: [t]\nbudget: 3\nbeta: 0.5\nentropy-sets: uc\nlists: here\nbackbone: a\n",
-    "official.yaml": re.search(r"```yaml\n(.*?)```", OFFICIAL_PAGE, re.S)[1],
+    "official.yaml": blocks("official-code", "yaml")[0],
 }
 PIECES = [
     *"\0\n\r\t \"',;:#-./\\~?&*![]{}é²\ufeff\u2028\udcff",

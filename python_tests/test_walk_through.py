@@ -8,17 +8,12 @@ from pathlib import Path
 
 import pytest
 from jobs import colour_of, read_csv, write_csv, write_job_data
+from manual import ROOT, blocks
 from torch import nn
 from typer.testing import CliRunner
 
 from d3gu_ext.cli.app import app
 from d3gu_ext.training import backbones
-
-ROOT = Path(__file__).parents[1]
-
-
-def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/labelling.md").read_text("utf-8"), re.S)
 
 
 def shell(block):
@@ -37,7 +32,7 @@ def _in_a_folder_with_data(tmp_path, monkeypatch):
 
 
 def test_the_commands(monkeypatch, capsys):
-    starting, continuing, using = blocks("sh")
+    starting, continuing, using = blocks("labelling", "sh")
     said = shell(starting)
     assert "Round 1 asks for 50 images, 20 of them for the audit" in said and "d3gu-run continue run --labels" in said
     rows = read_csv(Path("run/round-1/picks.csv"))
@@ -47,7 +42,7 @@ def test_the_commands(monkeypatch, capsys):
     predictions = {row["path"]: row["class"] for row in read_csv(Path("shop.csv"))}
     assert len(predictions) == 36 and predictions == {path: colour_of(Path("data/shop", path)) for path in predictions}
 
-    exec(blocks("python")[0], {})
+    exec(blocks("labelling", "python")[0], {})
     assert capsys.readouterr().out.startswith("green ")
 
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
@@ -57,5 +52,5 @@ def test_the_commands(monkeypatch, capsys):
 
 
 def test_the_python_calls(capsys):
-    exec(blocks("python")[1], {"input": lambda prompt: colour_of(Path("data", prompt.partition(",")[0]))})
+    exec(blocks("labelling", "python")[1], {"input": lambda prompt: colour_of(Path("data", prompt.partition(",")[0]))})
     assert capsys.readouterr().out.startswith("0 Prediction(path='0.jpg', label='blue'")
